@@ -1,0 +1,26 @@
+"""Bit counting for compiled code. Each returns a signed integer, since Numba turns mixed signs into floats."""
+
+from typing import Any
+
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def count_bits(_typing: Any, _mask: Any) -> Any:
+    return types.int64(types.uint64), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def lowest_bit(_typing: Any, _mask: Any) -> Any:
+    """64 for an empty mask."""
+    return types.int64(types.uint64), lambda context, builder, _signature, args: builder.cttz(
+        args[0], context.get_constant(types.boolean, False)
+    )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def leading_zeros(_typing: Any, _mask: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _signature, args: builder.ctlz(
+        args[0], context.get_constant(types.boolean, False)
+    )

@@ -1,0 +1,99 @@
+"""Numba decorators, with a disk cache that is keyed by every source file that a function can call into.
+
+Numba's own cache watches only the file that defines a function, and lives beside it, where users may not write.
+"""
+
+import hashlib
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import caching
+
+from tracekit_replay.folders import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_IMPORT = re.compile(r"^from (tracekit[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def compiled(function: Function) -> Function:
+    """A function that Python calls. It may allocate, and is compiled once per version of its sources."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def step(function: Function) -> Function:
+    """A function that only compiled code calls. It cannot allocate, and so pays for no reference counts."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A small or hot `step`, which is always inlined into its caller."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    return cast(Function, numba.njit(forceinline=True, **options)(function))
+
+
+@cache
+def _source(module: str) -> str:
+    return Path(sys.modules[module].__file__ or "").read_text(encoding="utf-8")
+
+
+@cache
+def _fingerprint(module: str) -> str:
+    reached, pending = set(), [module]
+    while pending:
+        name = pending.pop()
+        if name in reached or name not in sys.modules:
+            continue
+        reached.add(name)
+        for package, names in _IMPORT.findall(_source(name)):
+            pending += [package, *(f"{package}.{member}" for member in re.findall(r"\w+", names))]
+    setting = [sys.version, numba.__version__, os.environ.get("NUMBA_BOUNDSCHECK", "")]
+    return hashlib.sha256("\0".join(setting + [_source(name) for name in sorted(reached)]).encode()).hexdigest()[:20]
+
+
+class _Locator(caching._CacheLocator):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._module = function.__module__
+        self._py_file = function.__code__.co_filename
+
+    def get_cache_path(self) -> str:
+        return str(cache_folder() / "compiled" / f"{self._module}-{_fingerprint(self._module)}")
+
+    def get_source_stamp(self) -> str:
+        return _fingerprint(self._module)
+
+    def get_disambiguator(self) -> str:
+        return "0"
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], _file: str) -> "_Locator":
+        return cls(function)
+
+
+class _Storage(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _Storage
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        loaded = super().load_overload(signature, context)
+        if loaded is None:
+            _announce()
+        return loaded
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("tracekit").info("Compiling for this machine. It happens once, and takes up to half a minute.")

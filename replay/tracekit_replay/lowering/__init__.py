@@ -1,0 +1,1 @@
+"""From order, scope and hints to what a machine really issues."""

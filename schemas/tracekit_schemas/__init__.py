@@ -1,0 +1,3 @@
+"""The contract between producers, the engine and the store. Internal: it imports nothing else of tracekit."""
+
+FORMAT_VERSION = 1

@@ -1,0 +1,77 @@
+"""The tables of one replay. They are aggregates, so their size follows the program and not the length of the run."""
+
+import pyarrow as pa
+
+from tracekit_schemas.vocabulary import Counter
+
+_ID, _COUNT, _TIME, _ADDRESS = pa.uint32(), pa.int64(), pa.float64(), pa.uint64()
+_COUNTERS = {counter.label: _COUNT for counter in Counter}
+
+EFFECTS = {
+    # `time_ns` is the share of the run's time and adds up to it; `thread_ns` is the delay summed over streams.
+    # What belongs to no request, such as launch overhead, has a null one.
+    "costs": pa.schema({"request": _ID, "cause": pa.uint8(), "time_ns": _TIME, "thread_ns": _TIME}),
+    # A run's counters are the sums of this table.
+    "traffic": pa.schema({"request": _ID, **_COUNTERS}),
+    "launches": pa.schema({"launch": _ID, "start_ns": _TIME, "end_ns": _TIME, **_COUNTERS}),
+    # `level` is `l1` or `l2`, and `kind` is `writeback` or `invalidate`.
+    "flushes": pa.schema(
+        {
+            "request": _ID,
+            "level": pa.string(),
+            "kind": pa.string(),
+            "operations": _COUNT,
+            "lines": _COUNT,
+            "refetches": _COUNT,
+        }
+    ),
+    # Counted per lane. `observed_attempts` is what the recording saw, or null.
+    "cas": pa.schema({"request": _ID, "attempts": _COUNT, "retries": _COUNT, "observed_attempts": _COUNT}),
+    "cas_histogram": pa.schema({"request": _ID, "attempt": pa.uint32(), "successes": _COUNT}),
+    # `request` suffered and `other_request` wrote. Past a bound on rows, further hits have a null line and offsets.
+    "sharing": pa.schema(
+        {
+            "line": _ADDRESS,
+            "offset": pa.uint32(),
+            "request": _ID,
+            "other_offset": pa.uint32(),
+            "other_request": _ID,
+            "is_false": pa.bool_(),
+            "hits": _COUNT,
+        }
+    ),
+    # Who touches which bytes of the most contended lines.
+    "line_uses": pa.schema(
+        {
+            "line": _ADDRESS,
+            "offset": pa.uint32(),
+            "size": pa.uint32(),
+            "stream": _ID,
+            "request": _ID,
+            "reads": _COUNT,
+            "writes": _COUNT,
+        }
+    ),
+    "timeline": pa.schema(
+        {"start_ns": _TIME, "end_ns": _TIME, "writebacks": _COUNT, "invalidates": _COUNT, "refetches": _COUNT}
+    ),
+}
+
+# A row per pair of requests: `request` is the earlier access. The address and threads are those of the first instance,
+# and `accesses` counts the lane accesses of `request` that were left unordered or unseen.
+_PAIR = pa.schema(
+    {
+        "request": _ID,
+        "other_request": _ID,
+        "addr": _ADDRESS,
+        "stream": _ID,
+        "lane": pa.uint8(),
+        "other_stream": _ID,
+        "other_lane": pa.uint8(),
+        "accesses": _COUNT,
+        "missing": pa.string(),  # the kind of fault, for programs
+        "reason": pa.string(),  # the same in words
+    }
+)
+
+SAFETY = {"races": _PAIR, "stale_reads": _PAIR}

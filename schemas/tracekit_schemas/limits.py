@@ -1,0 +1,9 @@
+"""What tracekit refuses, set well above what real traces need."""
+
+MAX_LINE_BYTES = 1 << 20
+MAX_ACCESS_BYTES = 1 << 20
+MAX_LANES = 64
+MAX_CPU_THREADS = 4096
+MAX_WARPS = 1 << 24
+MAX_DEVICES = 64
+MAX_DECOMPRESSED_BYTES = 1 << 42
