@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
+    from tracekit.importers.ingestion import ingest as ingest
     from tracekit.store.trace import Trace as Trace
 
 _HOMES = {
+    "ingest": "tracekit.importers.ingestion",
     "Trace": "tracekit.store.trace",
 }
 

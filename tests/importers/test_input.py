@@ -1,0 +1,87 @@
+import bz2
+import gzip
+import lzma
+
+import pyarrow as pa
+import pytest
+
+from tracekit import TracekitError
+from tracekit.importers.files import read_blocks
+from tracekit.importers.sheet import LINE, read_sheet
+from tracekit.importers.text import read_chunks
+from tracekit_schemas import limits
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "xz": lzma.compress,
+    "bzip2": bz2.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
+}
+NUMBERS = b"".join(b"%d\n" % number for number in range(1, 3000))
+
+
+def saved(tmp_path, data):
+    path = tmp_path / "input"
+    path.write_bytes(data)
+    return path
+
+
+def sheet(tmp_path, data):
+    _, batches = read_sheet(saved(tmp_path, data), lambda names: "a" in names, "a column `a`")
+    return [row for batch in batches for row in batch.select("a", "b", LINE).rows()]
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+def test_compression_is_told_from_content_and_parts_are_joined(tmp_path, pack):
+    path, done = saved(tmp_path, pack(NUMBERS) + pack(b"more\n")), []
+    assert b"".join(read_blocks(path, done.append, size=1000)) == NUMBERS + b"more\n"
+    assert sum(done) == path.stat().st_size
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+def test_a_cut_archive_is_refused(tmp_path, pack):
+    with pytest.raises(TracekitError, match="input is cut off or damaged"):
+        list(read_blocks(saved(tmp_path, pack(NUMBERS)[:-20])))
+
+
+def test_unpacking_stops_at_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_DECOMPRESSED_BYTES", 5000)
+    with pytest.raises(TracekitError, match="more than 5,000 bytes"):
+        list(read_blocks(saved(tmp_path, gzip.compress(NUMBERS))))
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("size", [7, 64, 1 << 20])
+def test_lines_keep_their_numbers_whatever_the_block_size(tmp_path, ending, size):
+    data = b"\xef\xbb\xbf" + NUMBERS[: NUMBERS.index(b"\n200\n") + 1].replace(b"\n", ending)
+    chunks = list(read_chunks(saved(tmp_path, data), size=size))
+    assert [row for chunk in chunks for row in chunk.lines().rows()] == [(n, str(n)) for n in range(1, 200)]
+    assert not any(chunk.unterminated for chunk in chunks)
+
+
+@pytest.mark.parametrize("ending", [b"", b"\nlast\n"])
+def test_a_line_past_the_limit_is_refused(tmp_path, ending):
+    with pytest.raises(TracekitError, match="input:2: the line is longer"):
+        list(read_chunks(saved(tmp_path, b"first\n" + b"x" * (limits.MAX_LINE_BYTES + 1) + ending)))
+
+
+def test_a_sheet_is_read_below_its_title_and_keeps_line_numbers(tmp_path):
+    data = b'Run 7, again\r\n\r\n a ; b ;\r\n 1 ;"x;\r\ny";\r\n;;\r\n\r\n2\r\n3;"""z"""'
+    assert sheet(tmp_path, data) == [("1", "x;\ny", 4), ("2", None, 8), ("3", '"z"', 9)]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"a,b\n1,2\n1,2,3\n", "input:3: more cells"),
+        (b"a,b\n1,2\n1", "input:3: the file ends in the middle"),
+        (b'a,b\n1,"2"\n1,"2\n3,4\n', "input:3: a quotation mark is never closed"),
+        (b"a,b\n1,2\n1,caf\xe9\n", "input:3: the text is not UTF-8"),
+        (b"a,b,a\n", "input:1: two columns are called 'a'"),
+        (b"x,y\n", "no header row with a column `a`"),
+    ],
+)
+def test_a_broken_sheet_is_refused_at_its_line(tmp_path, data, message):
+    with pytest.raises(TracekitError, match=message):
+        sheet(tmp_path, data)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tracekit.cli.app import app
+from tracekit.cli.options import AsJson, Force, Machines, NoAnalyze, Output
+from tracekit.store import DEFAULT_TRACE
+
+
+@app.command()
+def ingest(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="A profiler's files or folder, compressed or not.")
+    ],
+    output: Output = DEFAULT_TRACE,
+    format: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help="One of `tracekit formats`. [default: recognised]")
+    ] = None,
+    machines: Machines = None,
+    no_analyze: NoAnalyze = False,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Import a profiler's output as a trace, and analyse it."""
+    from tracekit.cli.captured import finish_capture
+    from tracekit.importers import ingestion
+
+    trace = ingestion.ingest(paths, output, format=format, force=force)
+    finish_capture(trace, analyze=not no_analyze, machines=machines or (), as_json=as_json)

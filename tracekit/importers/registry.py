@@ -1,0 +1,23 @@
+"""The formats that `ingest` reads. Listing them imports none."""
+
+from dataclasses import dataclass
+
+from tracekit_schemas.errors import unknown_name
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    description: str
+    module: str
+
+
+# They are tried in this order, so those with the loosest signatures come last.
+FORMATS: tuple[Format, ...] = ()
+
+
+def format_named(name: str) -> Format:
+    known = {entry.name: entry for entry in FORMATS}
+    if name.lower() not in known:
+        raise unknown_name("format", name, known)
+    return known[name.lower()]
