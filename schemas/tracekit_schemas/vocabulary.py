@@ -91,6 +91,7 @@ class Form(Code):
     NATIVE = 0
     LOOP = 1  # loads once, then reuses what the failed CAS returned
     RELOADING_LOOP = 2  # loads on every attempt
+    HARDWARE = 3  # native, and asks for the hardware's float add where a compiler would rather loop (unsafeAtomicAdd)
 
 
 class Role(Code):
