@@ -1,0 +1,179 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tracekit_replay.builder import ProgramBuilder
+from tracekit_replay.jit import compiled
+from tracekit_replay.schedule import build, spool
+from tracekit_replay.schedule.cursor import position
+from tracekit_replay.schedule.loop import pick, retire
+from tracekit_replay.schedule.run import run_to_end, with_schedule
+from tracekit_replay.schedule.state import Capacity
+from tracekit_schemas.errors import TracekitError
+from tracekit_schemas.events import make_events
+from tracekit_schemas.vocabulary import Blind, Op, Order, Role, Space
+
+
+@compiled
+def _advance(schedule, started, spans, units):
+    """Each instruction takes 1 ns and its `work`."""
+    while True:
+        stream = pick(schedule)
+        if stream < 0:
+            return False
+        cursor, row = schedule.cursors[stream], position(schedule, stream)
+        started[row], spans[row], units[row] = cursor.clock, cursor.span, cursor.unit
+        end = cursor.clock + 1 + schedule.rows[cursor.at].work
+        retire(schedule, stream, end, end)
+
+
+def play(builder, order="clock", **capacity):
+    def attempt(schedule):
+        columns = np.full((3, builder.rows), -1.0)
+        run_to_end(schedule, "", lambda: _advance(schedule, *columns))
+        return columns.tolist()
+
+    (started, spans, units), caveats = with_schedule(builder.program(), order, Capacity(**capacity), attempt)
+    return {"started": started, "spans": spans, "units": units, "caveats": caveats}
+
+
+def emit(builder, stream, op, addr=0, value=0, work=0, **request):
+    builder.write(make_events(stream, builder.request(op, **request), addr, value=value, work=work))
+
+
+def threads(count):
+    builder = ProgramBuilder()
+    for number in range(count):
+        builder.thread(number)
+    return builder
+
+
+def gpu(blocks, warps):
+    builder = ProgramBuilder("gpu")
+    builder.warps(builder.launch("k", blocks, 32 * warps), *np.divmod(np.arange(blocks * warps), warps))
+    return builder
+
+
+def section(builder, stream, work, addr=64, roles=(Role.LOCK, Role.UNLOCK)):
+    emit(builder, stream, Op.CAS, addr, work=work, role=roles[0])
+    emit(builder, stream, Op.ATOMIC, addr, role=roles[1])
+
+
+def test_a_barrier_holds_warps_listed_one_after_the_other():
+    builder = gpu(1, 3)
+    for warp, work in ((0, 0), (1, 9)):
+        emit(builder, warp, Op.LOAD, work=work)
+        emit(builder, warp, Op.BARRIER)
+        emit(builder, warp, Op.LOAD)
+    emit(builder, 2, Op.LOAD)  # it ends without arriving
+    assert play(builder)["started"] == play(builder, "recorded")["started"] == [0, 1, 11, 0, 10, 11, 0]
+
+
+def test_blocks_take_turns_on_full_units_and_launches_follow_each_other():
+    builder = gpu(3, 1)
+    for block, work in enumerate((9, 4, 0)):
+        emit(builder, block, Op.LOAD, work=work)
+    builder.launch("empty", 1, 32)
+    emit(builder, builder.warps(builder.launch("next", 1, 32), 0, 0)[0], Op.LOAD)
+    result = play(builder, units=2, blocks=1, launch_ns=100.0)
+    assert result["started"] == [100, 100, 105, 310]
+    assert result["units"][:3] == [0, 1, 1]
+
+
+def test_blocks_go_round_the_groups():
+    builder = gpu(6, 1)
+    for block in range(6):
+        emit(builder, block, Op.LOAD)
+    assert play(builder, units=4, groups=2)["units"] == [0, 1, 2, 3, 0, 1]
+
+
+@pytest.mark.parametrize("order", ["clock", "recorded"])
+def test_a_wait_ends_with_the_write_that_it_names(order):
+    builder = threads(2)
+    emit(builder, 1, Op.WAIT, 8, value=2)
+    emit(builder, 0, Op.STORE, 8)  # plain, so it does not count
+    for _ in range(3):
+        emit(builder, 0, Op.STORE, 8, work=9, order=Order.RELAXED)
+    assert play(builder, order)["started"][0] == 21
+
+
+def test_a_shared_memory_flag_belongs_to_its_block():
+    builder = gpu(2, 2)
+    for block, work in ((0, 0), (1, 9)):
+        emit(builder, 2 * block, Op.ATOMIC, 8, work=work, space=Space.SHARED)
+        emit(builder, 2 * block + 1, Op.WAIT, 8, value=1, space=Space.SHARED)
+    assert play(builder)["started"] == [0, 1, 0, 10]
+
+
+def test_locks_go_to_whoever_asks_first():
+    builder = threads(3)
+    for thread, arrival in ((0, 5), (1, 3), (2, 0)):
+        emit(builder, thread, Op.LOAD, work=arrival)
+        section(builder, thread, 8)
+    assert play(builder)["started"][1::3] == [21, 11, 1]
+    assert play(builder, "recorded")["started"][1::3] == [6, 16, 26]
+
+
+def test_readers_share_a_lock_and_a_writer_waits_for_all():
+    builder = threads(3)
+    for thread in (0, 1):
+        section(builder, thread, 4 + thread, roles=(Role.LOCK_SHARED, Role.UNLOCK_SHARED))
+    section(builder, 2, 0)
+    assert play(builder)["started"][::2] == [0, 0, 7]
+
+
+def test_a_deadlock_falls_back_to_the_recorded_order():
+    builder = threads(2)
+    for thread, (outer, inner) in enumerate(((64, 128), (128, 64))):
+        emit(builder, thread, Op.CAS, outer, role=Role.LOCK)
+        section(builder, thread, 0, inner)
+        emit(builder, thread, Op.ATOMIC, outer, role=Role.UNLOCK)
+    result = play(builder)
+    assert result["started"] == [0, 1, 2, 3, 3, 4, 5, 6]
+    assert "recorded order" in result["caveats"][0]
+
+
+def test_threads_start_meet_and_join():
+    builder = threads(3)
+    emit(builder, 0, Op.SPAWN, value=1, work=4)
+    emit(builder, 0, Op.SPAWN, value=2, work=4)
+    emit(builder, 0, Op.JOIN, value=1)
+    for thread in (1, 2):
+        emit(builder, thread, Op.BARRIER, 7, value=2)
+        emit(builder, thread, Op.LOAD)
+    assert play(builder)["started"] == [0, 5, 12, 5, 11, 10, 11]
+
+
+def test_waits_that_nothing_satisfies_are_named_unless_events_were_dropped():
+    builder = threads(1)
+    emit(builder, 0, Op.WAIT, 8, value=1, site=builder.site("ring.c:7"))
+    with pytest.raises(TracekitError, match=r"thread 0 waits for a flag at ring\.c:7"):
+        play(builder)
+    builder.cannot_see(Blind.DROPPED, "The cap was reached.")
+    assert "dropped" in play(builder)["caveats"][0]
+
+
+def test_blocks_that_wait_for_one_that_does_not_fit_are_told_so():
+    builder = gpu(2, 1)
+    emit(builder, 0, Op.WAIT, 8, value=1)
+    emit(builder, 1, Op.ATOMIC, 8)
+    assert "would hang" in play(builder, blocks=1)["caveats"][0]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 4)), min_size=1, max_size=40), st.integers(1, 30))
+def test_every_instruction_is_seen_whole_whatever_the_chunks_and_windows(instructions, chunk):
+    builder, expected, clocks = gpu(5, 1), [], [0] * 5
+    for stream, span in instructions:
+        lanes = np.arange(span)
+        builder.write(make_events(stream, builder.request(Op.LOAD), mask=1 << lanes, flags=lanes > 0))
+        expected += [(clocks[stream], span)] + [(-1, -1)] * (span - 1)
+        clocks[stream] += 1
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spool, "CHUNK_ROWS", chunk)
+        patch.setattr(build, "MAX_SLOTS", 2)
+        patch.setattr(build, "MAX_SLOT_ROWS", 1)
+        for order in ("clock", "recorded"):
+            result = play(builder, order)
+            assert list(zip(result["started"], result["spans"], strict=True)) == expected
