@@ -57,8 +57,8 @@ EFFECTS = {
     ),
 }
 
-# A row per pair of requests: `request` is the earlier access. The address and threads are those of the first instance,
-# and `accesses` counts the lane accesses of `request` that were left unordered or unseen.
+# A row per pair of requests. `request` is the earlier access of a race, and the write of a stale read. The address and
+# threads are those of an early instance, and `accesses` counts the lane accesses that came second in one.
 _PAIR = pa.schema(
     {
         "request": _ID,
@@ -71,6 +71,10 @@ _PAIR = pa.schema(
         "accesses": _COUNT,
         "missing": pa.string(),  # the kind of fault, for programs
         "reason": pa.string(),  # the same in words
+        "scope": pa.uint8(),  # the narrowest that holds both threads
+        "signal_request": _ID,  # this and the next two are the faulty hand-over, or null
+        "wait_request": _ID,
+        "fence_request": _ID,
     }
 )
 
