@@ -13,7 +13,10 @@ class Format:
 
 
 # They are tried in this order, so those with the loosest signatures come last.
-FORMATS: tuple[Format, ...] = ()
+FORMATS = (
+    Format("lackey", "Valgrind Lackey log (--trace-mem=yes)", "tracekit.importers.lackey.read"),
+    Format("table", "Generic table, a row per lane: CSV, JSON Lines or Parquet", "tracekit.importers.table.read"),
+)
 
 
 def format_named(name: str) -> Format:

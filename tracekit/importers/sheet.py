@@ -109,7 +109,7 @@ def _rows(chunk: Chunk, header: Header) -> pl.DataFrame:
         offset = max(chunk.data.find(b'"'), 0)
         raise chunk.error(offset, "a quotation mark on or below this line is out of place") from error
     line = pl.int_range(pl.len()) + chunk.first_line
-    if chunk.line_at(len(chunk.data)) - chunk.first_line != rows.height:
+    if chunk.last_line + 1 - chunk.first_line != rows.height:
         inner = pl.sum_horizontal(pl.all().str.count_matches("\n", literal=True))
         line += inner.cum_sum() - inner
     cell = pl.col(pl.String)

@@ -3,6 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,10 @@ class Chunk:
     @property
     def array(self) -> Array:
         return np.frombuffer(self.data, np.uint8)
+
+    @cached_property
+    def last_line(self) -> int:
+        return self.line_at(len(self.data)) - 1
 
     def line_at(self, offset: int) -> int:
         return self.first_line + int(np.count_nonzero(self.array[:offset] == ord("\n")))
@@ -69,7 +74,7 @@ def read_chunks(path: Path, advance: Advance | None = None, size: int = BLOCK_BY
             chunk = Chunk(path, line, unix_lines(b"".join((rest, memoryview(block)[:end]))))
             _check_lengths(chunk)
             yield chunk
-            line, rest = chunk.line_at(len(chunk.data)), b""
+            line, rest = chunk.last_line + 1, b""
         rest += block[end:]
         if len(rest) > MAX_LINE_BYTES:
             raise _too_long(path, line)

@@ -1,10 +1,12 @@
 """Writing a trace. It is built beside its destination, and takes its place only when whole."""
 
 import json
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -48,6 +50,10 @@ class TraceWriter(ProgramBuilder):
 
     def close(self) -> None:
         self._file.close()
+
+    def scratch_file(self) -> IO[bytes]:
+        """A nameless file beside the trace, since the system's temporary folder may be held in memory."""
+        return tempfile.TemporaryFile(dir=self._folder)
 
     def finish(self) -> None:
         if not self.rows and not self.observations["samples"]:

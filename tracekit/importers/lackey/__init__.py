@@ -1,0 +1,1 @@
+"""Valgrind Lackey logs."""

@@ -1,0 +1,156 @@
+"""A Lackey log as a trace: its threads, and whether it is whole."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tracekit.importers.addresses import NO_SYMBOLS, NO_THREADS, declare_unmarked, pc_site
+from tracekit.importers.files import reading
+from tracekit.importers.lackey import scan
+from tracekit.importers.numbering import Lookup
+from tracekit.importers.text import Chunk, line_error, quoted, read_chunks
+from tracekit.store.writer import TraceWriter
+from tracekit_replay.progress import Advance
+from tracekit_schemas.errors import TracekitError
+from tracekit_schemas.events import make_events
+from tracekit_schemas.limits import MAX_ACCESS_BYTES, MAX_CPU_THREADS
+from tracekit_schemas.vocabulary import Blind, Op, Severity
+
+_SIGNATURE = re.compile(rb"^(?:==[\d:. ]+== Lackey, | *[ILSM] +[0-9a-fA-F]{1,16},\d+ *\r?$)", re.MULTILINE)
+_MESSAGE = re.compile(r"==(?:[\d:.]+ )?(\d+)== ?(.*)")
+_TOTAL = re.compile(r" *guest instrs: +(\d[\d,]{0,25})")
+_FAULTS = {
+    scan.DAMAGED: "this record is damaged or cut off",
+    scan.BAD_SIZE: f"sizes run from 1 to {MAX_ACCESS_BYTES:,} bytes",
+    scan.BAD_THREAD: f"thread numbers run from 1 to {MAX_CPU_THREADS - 1:,}",
+}
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    return _SIGNATURE.search(head) is not None
+
+
+def read(paths: Sequence[Path], writer: TraceWriter) -> None:
+    log = _Log(writer)
+    with reading(paths) as advance:
+        for path in paths:
+            log.read(path, advance)
+    log.finish(paths[-1])
+
+
+class _Log:
+    """Several files are parts of one log, or runs that follow each other."""
+
+    def __init__(self, writer: TraceWriter) -> None:
+        self._writer = writer
+        self._states = np.zeros(1, scan.STATE)
+        self._state = self._states[0]
+        self._state["thread"] = 1
+        self._started = np.arange(MAX_CPU_THREADS) == 1
+        self._streams = np.zeros(MAX_CPU_THREADS, np.uint32)
+        self._requests = Lookup(self._request)
+        self._rows = scan.room_for(0)
+        self._process: str | None = None  # named by the latest banner
+        self._forked = False
+        self._instructions_at_banner = 0
+        self._records_at_banner = self._records_at_message = 0
+        self._last_line = 0
+        writer.thread(1)
+
+    def read(self, path: Path, advance: Advance) -> None:
+        for chunk in read_chunks(path, advance):
+            if len(self._rows.pc) < len(chunk.data) // 3 + 2:
+                self._rows = scan.room_for(2 * len(chunk.data))
+            foreign = self._state["foreign"]
+            self._scan(chunk)
+            if chunk.unterminated and self._state["foreign"] > foreign and not self._closed:
+                raise chunk.error(0, f"{quoted(chunk.text_at(0))}: {_FAULTS[scan.DAMAGED]}")
+            self._write()
+            self._last_line = chunk.last_line
+
+    def finish(self, path: Path) -> None:
+        writer, state = self._writer, self._state
+        if self._process and not self._closed and writer.rows:
+            raise line_error(
+                path,
+                self._last_line,
+                "the log is cut off, as it has Valgrind's banner and no closing lines. "
+                "To import the part that is there, remove the banner: grep -v '^=='",
+            )
+        if not writer.rows:
+            raise TracekitError(f"{path} has no load or store: run Lackey with --trace-mem=yes")
+        if state["pending"]:
+            work = min(int(state["pending"]), np.iinfo(np.uint32).max)
+            writer.write(make_events(self._streams[state["thread"]], writer.request(Op.WORK), work=work))
+        writer.skip("scheduler messages", state["chatter"])
+        writer.skip("lines that are not Lackey's, such as the program's output", state["foreign"], Severity.NOTICE)
+        declare_unmarked(writer, "Lackey")
+        writer.cannot_see(Blind.SYMBOLS, NO_SYMBOLS)
+        if not state["switches"]:
+            writer.cannot_see(Blind.THREADS, f"{NO_THREADS} Run Valgrind with --trace-sched=yes.")
+        elif self._started.sum() > 1:
+            writer.cannot_see(
+                Blind.INTERLEAVING, "Valgrind runs threads in long turns, so their interleaving is the model's."
+            )
+        if not state["instructions"]:
+            writer.cannot_see(Blind.SITES, "The log has no I lines, so accesses have no site.")
+            writer.cannot_see(Blind.INSTRUCTIONS, "The log has no I lines, so other instructions are not counted.")
+
+    @property
+    def _records(self) -> int:
+        return int(self._state["instructions"] + self._state["rows"]) + self._writer.rows
+
+    @property
+    def _closed(self) -> bool:
+        """Valgrind has written something since the last record."""
+        return self._records_at_banner < self._records == self._records_at_message
+
+    def _scan(self, chunk: Chunk) -> None:
+        at = 0
+        while True:
+            at, reason = scan.scan(chunk.array, at, self._states, self._started, self._rows)
+            if reason == scan.END:
+                return
+            if reason != scan.MESSAGE:
+                raise chunk.error(at, f"{quoted(chunk.text_at(at))}: {_FAULTS[reason]}")
+            self._message(chunk.text_at(at))
+            at = chunk.data.index(b"\n", at) + 1
+
+    def _message(self, line: str) -> None:
+        if not (message := _MESSAGE.match(line)):
+            self._state["foreign"] += 1
+            return
+        process, text = message.groups()
+        self._records_at_message = self._records
+        if text.startswith("Lackey, "):
+            self._process, self._forked = process, False
+            self._records_at_banner, self._instructions_at_banner = self._records, int(self._state["instructions"])
+        elif text.startswith("Command: "):
+            self._writer.details.setdefault("command", text.removeprefix("Command: "))
+        elif self._process and process != self._process:
+            self._forked = True
+            self._writer.cannot_see(
+                Blind.THREADS, "Several processes wrote this log, and they are mixed. Use --log-file=trace.%p.log."
+            )
+        elif (total := _TOTAL.match(text)) and self._process and not self._forked:
+            seen = int(self._state["instructions"]) - self._instructions_at_banner
+            missing = int(total[1].replace(",", "")) - seen
+            if seen and missing > 0:
+                self._writer.skip("instructions that Valgrind counted and the log lacks", missing, Severity.DATA_LOSS)
+                self._writer.cannot_see(Blind.DROPPED, "The log has fewer instructions than its closing total.")
+
+    def _write(self) -> None:
+        thread, pc, kind, addr, work = (column[: self._state["rows"]] for column in self._rows)
+        self._state["rows"] = 0
+        addr, value = addr.copy(), np.zeros(len(addr), np.uint64)
+        for row in np.flatnonzero(kind == Op.SPAWN):
+            value[row] = self._streams[addr[row]] = self._writer.thread(int(addr[row]))
+            addr[row] = 0
+        requests = self._requests(pc, kind)
+        self._writer.write(make_events(self._streams.take(thread), requests, addr, value=value, work=work.copy()))
+
+    def _request(self, pc: int, kind: int) -> int:
+        size, op = divmod(kind, 1 << scan.SIZE_SHIFT)
+        return self._writer.request(Op(op), size, site=pc_site(self._writer, pc))

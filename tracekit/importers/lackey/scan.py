@@ -1,0 +1,185 @@
+"""The compiled pass over Lackey's text."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracekit_replay.jit import compiled, inlined, step
+from tracekit_schemas.events import Array
+from tracekit_schemas.limits import MAX_ACCESS_BYTES, MAX_CPU_THREADS
+from tracekit_schemas.vocabulary import Op
+
+SIZE_SHIFT = 8  # a row's `kind` is its op, with its size above it
+
+# Why `scan` returned.
+END, MESSAGE, DAMAGED, BAD_SIZE, BAD_THREAD = range(5)
+
+STATE = np.dtype(
+    [
+        ("pc", np.uint64),
+        ("thread", np.int64),
+        ("pending", np.int64),  # instructions since the thread's last row
+        ("instructions", np.int64),
+        ("rows", np.int64),
+        ("switches", np.int64),
+        ("chatter", np.int64),
+        ("foreign", np.int64),
+    ],
+    align=True,
+)
+
+_LOAD, _STORE, _SPAWN, _WORK = int(Op.LOAD), int(Op.STORE), int(Op.SPAWN), int(Op.WORK)
+_I, _L, _S, _M, _SPACE, _COMMA, _NEWLINE, _DASH, _EQUALS, _ZERO, _NINE = b"ILSM ,\n-=09"
+_MOST_WORK = (1 << 32) - 1
+_HEX = np.full(256, 16, np.uint8)
+_HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_SCHED, _ACQUIRED = np.frombuffer(b"SCHED[", np.uint8), np.frombuffer(b"acquired lock", np.uint8)
+
+
+class Rows(NamedTuple):
+    thread: Array
+    pc: Array
+    kind: Array
+    addr: Array  # for a spawn, the new thread
+    work: Array
+
+
+def room_for(text_bytes: int) -> Rows:
+    # The densest line is `M 0,1`, with two rows.
+    types = (np.uint32, np.uint64, np.uint64, np.uint64, np.uint32)
+    return Rows(*(np.empty(text_bytes // 3 + 2, dtype) for dtype in types))
+
+
+@compiled
+def scan(text: Array, at: int, states: Array, started: Array, rows: Rows) -> tuple[int, int]:
+    """Append rows from offset `at`. Returns where it stopped and why."""
+    state = states[0]
+    while at < len(text):
+        letter, addr, size, end = _record(text, at)
+        if end < 0:
+            if text[at] == _EQUALS and text[at + 1] == _EQUALS:
+                return at, MESSAGE
+            if letter:
+                return at, DAMAGED
+            end = _line_end(text, at)
+            if text[at] == _DASH and text[at + 1] == _DASH:
+                thread = _scheduled_thread(text, at, end)
+                if thread >= MAX_CPU_THREADS:
+                    return at, BAD_THREAD
+                if thread < 0:
+                    state.chatter += 1
+                else:
+                    _switch(state, started, rows, thread)
+            elif end > at:
+                state.foreign += 1
+                letter, addr, size = _trailing_record(text, at, end)
+        if letter == _I:
+            state.pc = addr
+            state.pending += 1
+            state.instructions += 1
+        elif letter:
+            if size < 1 or size > MAX_ACCESS_BYTES:
+                return at, BAD_SIZE
+            state.pending = max(state.pending - 1, 0)
+            if letter != _S:
+                _append(state, rows, state.thread, state.pc, _LOAD | size << SIZE_SHIFT, addr)
+            if letter != _L:
+                _append(state, rows, state.thread, state.pc, _STORE | size << SIZE_SHIFT, addr)
+        at = end + 1
+    return at, END
+
+
+@inlined
+def _record(text: Array, start: int) -> tuple[Any, Any, int, Any]:
+    """Letter, address, size and line end. The end is -1 for no record; the letter stays if it began like one."""
+    one = np.uint64(1)
+    at, addr, size = np.uint64(start), np.uint64(0), 0  # an unsigned index needs no test for being negative
+    while text[at] == _SPACE:
+        at += one
+    letter = np.int64(text[at])
+    if (letter != _I and letter != _L and letter != _S and letter != _M) or text[at + one] != _SPACE:
+        return 0, addr, 0, -1
+    at += one + one
+    while text[at] == _SPACE:
+        at += one
+    first = at
+    while _HEX[text[at]] < 16:
+        addr = addr << np.uint64(4) | np.uint64(_HEX[text[at]])
+        at += one
+    if text[at] != _COMMA or at == first or at - first > 16:
+        return (letter if at - first > 4 or text[at] == _COMMA else 0), addr, 0, -1
+    at += one
+    first = at
+    while _ZERO <= text[at] <= _NINE:
+        size = min(size * 10 + text[at] - _ZERO, MAX_ACCESS_BYTES + 1)
+        at += one
+    if at == first:
+        return letter, addr, 0, -1
+    while text[at] == _SPACE:
+        at += one
+    return letter, addr, size, (np.int64(at) if text[at] == _NEWLINE else -1)
+
+
+@step
+def _trailing_record(text: Array, start: int, end: int) -> tuple[int, Any, int]:
+    """Output that the program did not end with a newline is followed by a record on the same line."""
+    for at in range(max(start, end - 24), end - 11):
+        letter, addr, size, stop = _record(text, at)
+        if stop >= 0:
+            return letter, addr, size
+    return 0, np.uint64(0), 0
+
+
+@inlined
+def _append(state: Any, rows: Rows, thread: int, pc: Any, kind: int, addr: Any) -> None:
+    row = np.uint64(state.rows)
+    rows.thread[row], rows.pc[row], rows.kind[row], rows.addr[row] = thread, pc, kind, addr
+    rows.work[row] = min(state.pending, _MOST_WORK)
+    state.rows += 1
+    state.pending = 0
+
+
+@step
+def _switch(state: Any, started: Array, rows: Rows, thread: int) -> None:
+    state.switches += 1
+    if thread == state.thread:
+        return
+    nowhere = np.uint64(0)
+    if state.pending:
+        _append(state, rows, state.thread, nowhere, _WORK, nowhere)
+    if not started[thread]:
+        # The log does not name the parent. The main thread usually is, and it has certainly come this far.
+        started[thread] = True
+        _append(state, rows, 1, nowhere, _SPAWN, np.uint64(thread))
+    state.thread = thread
+
+
+@step
+def _scheduled_thread(text: Array, start: int, end: int) -> int:
+    """The n of `SCHED[n]:  acquired lock`, or -1."""
+    at = _after(text, start, end, _SCHED)
+    if at < 0 or _after(text, at, end, _ACQUIRED) < 0:
+        return -1
+    thread = 0
+    while _ZERO <= text[at] <= _NINE:
+        thread = min(thread * 10 + text[at] - _ZERO, MAX_CPU_THREADS)
+        at += 1
+    return thread or MAX_CPU_THREADS
+
+
+@step
+def _after(text: Array, start: int, end: int, word: Array) -> int:
+    for at in range(start, end - len(word) + 1):
+        length = 0
+        while length < len(word) and text[at + length] == word[length]:
+            length += 1
+        if length == len(word):
+            return at + length
+    return -1
+
+
+@step
+def _line_end(text: Array, at: int) -> int:
+    while text[at] != _NEWLINE:
+        at += 1
+    return at

@@ -1,0 +1,1 @@
+"""The generic table: one row per lane, from any tool."""

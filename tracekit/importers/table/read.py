@@ -1,0 +1,98 @@
+"""The generic table as a CPU or a GPU trace."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tracekit.importers.files import reading
+from tracekit.importers.numbering import Lookup
+from tracekit.importers.table.columns import GPU_COLUMNS
+from tracekit.importers.table.numbers import RoundingWatch, whole_numbers
+from tracekit.importers.table.requests import Requests
+from tracekit.importers.table.sources import Batch, is_table, read_batches
+from tracekit.importers.table.warps import Warps
+from tracekit.store.writer import TraceWriter
+from tracekit_replay.program import Kind
+from tracekit_schemas.errors import TracekitError
+from tracekit_schemas.events import Array, make_events
+from tracekit_schemas.vocabulary import Blind
+
+_UNSEEN = {
+    "work": (Blind.INSTRUCTIONS, "The table has no `work` column, so other instructions are not counted."),
+    "site": (Blind.SITES, "The table has no `site` column, so accesses have no place in the code."),
+    "symbol": (Blind.SYMBOLS, "The table has no `symbol` column, so data is known by its address alone."),
+}
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    return is_table(head)
+
+
+def read(paths: Sequence[Path], writer: TraceWriter) -> None:
+    with reading(paths) as advance:
+        batches = chain.from_iterable(read_batches(path, writer, advance) for path in paths)
+        if (first := next(batches, None)) is None:
+            raise TracekitError(f"{paths[0]} is empty: the table has no rows")
+        writer.kind = _kind(first) or ("gpu" if set(GPU_COLUMNS) & set(first.rows.columns) else "cpu")
+        requests = Requests(writer)
+        decoded = _decode(chain([first], batches), requests, writer)
+        if writer.kind == "cpu":
+            threads = Lookup(lambda number, _: writer.thread(number))
+            for batch, request, _, addr, work in decoded:
+                numbers = whole_numbers(batch, "thread")
+                writer.write(make_events(threads(numbers, numbers), request, addr, work=work))
+            return
+        with writer.scratch_file() as scratch:
+            warps = Warps(writer, scratch)
+            for columns in decoded:
+                warps.add(*columns)
+            warps.finish(requests.barriers)
+
+
+def _decode(
+    batches: Iterator[Batch], requests: Requests, writer: TraceWriter
+) -> Iterator[tuple[Batch, Array, Array, Array, Array]]:
+    """Each batch with its requests, ops, addresses and work."""
+    rounding, unseen = RoundingWatch(), set(_UNSEEN)
+    for batch in batches:
+        if _kind(batch) not in (None, writer.kind):
+            raise batch.error(0, "CPU threads and GPU lanes are mixed from about here: a table has one or the other")
+        request, op, size = requests.of(batch)
+        addr = _addresses(batch, size)
+        rounding.look(batch, addr)
+        unseen = {column for column in unseen if not batch.has(column)}
+        yield batch, request, op, addr, whole_numbers(batch, "work", np.iinfo(np.uint32).max)
+    rounding.conclude()
+    writer.cannot_see(Blind.DEPENDENCIES, "A table does not show which instructions wait for a load.")
+    for column in sorted(unseen):
+        writer.cannot_see(*_UNSEEN[column])
+
+
+def _kind(batch: Batch) -> Kind | None:
+    """By the cells that are filled, since a template may have every column."""
+    given = list(filter(batch.has, GPU_COLUMNS))
+    if not batch.has("thread"):
+        return "gpu" if given else None
+    if given:
+        placed = pl.any_horizontal(False, *(pl.col(name).is_not_null() for name in given if name in ("warp", "lane")))
+        unplaced = batch.rows.select(pl.col("thread").is_not_null() & ~placed).to_series()
+        if unplaced.any():
+            message = f"'thread' is a CPU thread, and '{given[0]}' makes this a GPU trace: give warp and lane instead"
+            raise batch.error(unplaced.arg_max() or 0, message)
+    return "gpu" if given else "cpu"
+
+
+def _addresses(batch: Batch, size: Array) -> Array:
+    addressed = size > 0
+    addr = whole_numbers(batch, "addr", among=addressed)
+    missing = addressed & (addr == 0)
+    if missing.any() and batch.has("addr"):
+        missing &= (batch.rows["addr"].cast(pl.String).str.strip_chars().fill_null("") == "").to_numpy()
+    if missing.any():
+        raise batch.error(missing.argmax(), "this access has no addr")
+    if addr.max() >> np.uint64(63) and (wraps := addressed & (~addr < size - 1)).any():
+        raise batch.error(wraps.argmax(), "this access runs past the end of the 64-bit address space")
+    return addr

@@ -1,0 +1,157 @@
+"""CSV, JSON Lines and Parquet as batches with the table's own column names."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import SupportsInt
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tracekit.importers.files import check_size, damage_reported, read_head
+from tracekit.importers.sheet import LINE, find_header, read_sheet
+from tracekit.importers.table.columns import is_header, match_columns
+from tracekit.importers.text import Chunk, line_error, read_chunks, unix_lines
+from tracekit.store.writer import TraceWriter
+from tracekit_replay.progress import Advance
+from tracekit_schemas.errors import TracekitError
+from tracekit_schemas.vocabulary import Severity
+
+PARQUET_BATCH_ROWS = 1 << 18
+_PARQUET = b"PAR1"
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_JSON_KEY = re.compile(rb'"([^"]{1,24})"\s*:')
+_JSON_EXPONENT = r'(?i)"\s*addr\s*"\s*:\s*([\d.]+e[+-]?\d+)'
+
+
+@dataclass(frozen=True)
+class Batch:
+    path: Path
+    rows: pl.DataFrame  # with LINE
+    is_text: bool = True
+
+    def error(self, row: SupportsInt, message: str) -> TracekitError:
+        line = self.rows[LINE][int(row)]
+        if self.is_text:
+            return line_error(self.path, line, message)
+        return TracekitError(f"{self.path}: row {line}: {message}")
+
+    def has(self, column: str) -> bool:
+        return column in self.rows.columns and self.rows[column].null_count() < self.rows.height
+
+
+def is_table(head: bytes) -> bool:
+    if _JSON_START.match(head):
+        first = unix_lines(head).lstrip().split(b"\n", 1)[0]
+        return is_header(key.decode(errors="replace") for key in _JSON_KEY.findall(first))
+    return head.startswith(_PARQUET) or find_header(head[: 1 << 14], is_header) is not None
+
+
+def read_batches(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batch]:
+    head = read_head(path) if path.is_file() else b""  # a pipe cannot be looked into, and is taken for CSV
+    reader = _parquet if head.startswith(_PARQUET) else _json_lines if _JSON_START.match(head) else _csv
+    return (batch for batch in reader(path, writer, advance) if batch.rows.height)
+
+
+def _match(names: Iterable[str], where: str) -> tuple[dict[str, str], list[str]]:
+    try:
+        return match_columns(names)
+    except TracekitError as error:
+        raise TracekitError(f"{where}: {error}") from None
+
+
+def _count_ignored(writer: TraceWriter, names: list[str], rows: int) -> None:
+    for name in names:
+        writer.skip(f"cells in the unknown column '{name}'", rows, Severity.NOTICE)
+
+
+def _csv(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batch]:
+    header, batches = read_sheet(path, is_header, "the column 'op'", advance)
+    known, others = _match(header.names, f"{path}:{header.line}")
+    writer.skip("lines above the header", header.line - 1)
+    for rows in batches:
+        _count_ignored(writer, others, rows.height)
+        yield Batch(path, rows.select(*known, LINE).rename(known))
+
+
+def _json_lines(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batch]:
+    for chunk in read_chunks(path, advance):
+        lines = chunk.lines().filter(pl.col("text").str.contains(r"\S"))
+        if lines.is_empty():
+            continue
+        try:
+            names = pl.scan_ndjson(chunk.data, infer_schema_length=None).collect_schema().names()
+            # As text, numbers keep all 64 bits and may be mixed with hex.
+            rows = pl.read_ndjson(chunk.data, schema=dict.fromkeys(names, pl.String))
+            rows = rows.with_columns(lines["line"].alias(LINE))
+        except pl.exceptions.PolarsError as error:
+            raise _json_error(chunk, error) from error
+        known, others = _match_keys(path, rows, names)
+        _count_ignored(writer, others, rows.height)
+        rows = rows.select(LINE, **{column: _merged(known, column) for column in dict.fromkeys(known.values())})
+        if "addr" in rows.columns:
+            # The parser would spell out a rounded 1.40737e14 as if it were exact.
+            rows = rows.with_columns(addr=pl.coalesce(lines["text"].str.extract(_JSON_EXPONENT), "addr"))
+        yield Batch(path, rows)
+
+
+def _match_keys(path: Path, rows: pl.DataFrame, names: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Each line has keys of its own, so one may be misspelt although other lines have it right."""
+    known: dict[str, str] = {}
+    others: list[str] = []
+    for name in names:
+        line = rows[LINE][rows[name].is_not_null().arg_max() or 0]
+        matched, unknown = _match([name] if name.strip().lower() == "op" else [name, "op"], f"{path}:{line}")
+        known |= {name: matched[name]} if name in matched else {}
+        others += unknown
+    return known, others
+
+
+def _merged(known: dict[str, str], column: str) -> pl.Expr:
+    text = pl.coalesce(name for name in known if known[name] == column).str.strip_chars()
+    return pl.when(text != "").then(text)
+
+
+def _json_error(chunk: Chunk, error: Exception) -> TracekitError:
+    for line, text in enumerate(chunk.data.split(b"\n"), chunk.first_line):
+        try:
+            if text.strip() and not isinstance(json.loads(text.decode()), dict):
+                return line_error(chunk.path, line, "each line must be one JSON object")
+        except (ValueError, RecursionError) as reason:
+            return line_error(chunk.path, line, f"not a whole JSON object ({getattr(reason, 'msg', reason)})")
+    return chunk.error(0, f"the JSON on or below this line cannot be read ({str(error).splitlines()[0]})")
+
+
+def _parquet(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batch]:
+    with damage_reported(path):
+        schema = pq.read_schema(path)
+        known, others = _match(schema.names, str(path))
+        for name in known:
+            if not _is_plain(schema.field(name).type):
+                raise TracekitError(f"{path}: column '{name}' is {schema.field(name).type}, not numbers or text")
+        labels = [name for name in known if known[name] not in ("addr", "instr")]
+        file = pq.ParquetFile(path, read_dictionary=labels, page_checksum_verification=True, pre_buffer=False)
+    with file:
+        groups = range(file.num_row_groups)
+        check_size(path, sum(file.metadata.row_group(group).total_byte_size for group in groups))
+        _count_ignored(writer, others, file.metadata.num_rows)
+        batches, done = file.iter_batches(PARQUET_BATCH_ROWS, columns=list(known), use_threads=False), 0
+        while True:
+            with damage_reported(path):
+                if (batch := next(batches, None)) is None:
+                    return
+                batch.validate(full=True)
+            rows = pl.DataFrame(batch).rename(known).with_row_index(LINE, done % (1 << 31) + 1)
+            done += rows.height
+            advance(path.stat().st_size * rows.height / max(file.metadata.num_rows, 1))
+            yield Batch(path, rows.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None)), is_text=False)
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    text = (pa.string(), pa.large_string(), pa.string_view())
+    others = (pa.null(), pa.bool_(), pa.float32(), pa.float64())
+    return bool(pa.types.is_integer(kind) or pa.types.is_decimal128(kind) or kind in (*text, *others))

@@ -1,0 +1,161 @@
+"""The rows of a GPU table as warp instructions, streams and launches."""
+
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from tracekit.importers.numbering import Numbering
+from tracekit.importers.table.numbers import whole_numbers
+from tracekit.importers.table.sources import Batch
+from tracekit.store.writer import TraceWriter
+from tracekit_replay.jit import compiled
+from tracekit_replay.lanes import merge_runs
+from tracekit_schemas import limits
+from tracekit_schemas.events import Array, Events, concat_events, make_events
+from tracekit_schemas.tables import EVENTS
+from tracekit_schemas.vocabulary import Blind, Flag
+
+_HALF = np.uint64(32)
+_LOW = (1 << 32) - 1
+_CONTINUES = int(Flag.CONTINUES)
+
+
+@dataclass
+class _Launch:
+    first_row: int
+    last_row: int = 0
+    kernel: str | None = None
+    after: set[int] = field(default_factory=set)
+
+
+class Warps:
+    """The size of a warp, a block and a grid is known only after the last row, so rows wait in a scratch file."""
+
+    def __init__(self, writer: TraceWriter, scratch: IO[bytes]) -> None:
+        self._writer = writer
+        self._scratch = scratch
+        self._spool = pa.ipc.new_stream(scratch, EVENTS, options=pa.ipc.IpcWriteOptions(compression="lz4"))
+        self._warps = Numbering()
+        self._launches: dict[tuple[int, int], _Launch] = {}  # by number and device
+        self._rows = 0
+        self._warp_size = 32
+        self._open = make_events([], [])  # the lanes of the last instruction, which the next batch may continue
+        self._open_instr: object = None
+        self._open_op = -1
+
+    def add(self, batch: Batch, request: Array, op: Array, addr: Array, work: Array) -> None:
+        launch = whole_numbers(batch, "launch", _LOW)
+        device = whole_numbers(batch, "device", limits.MAX_DEVICES - 1)
+        block, warp = whole_numbers(batch, "block", _LOW), whole_numbers(batch, "warp", limits.MAX_WARPS - 1)
+        lane = whole_numbers(batch, "lane", limits.MAX_LANES - 1)
+        stream = self._warps.numbers(launch << _HALF | device, block << _HALF | warp)
+        if len(self._warps.keys) > limits.MAX_WARPS:
+            raise batch.error(int(stream.argmax()), f"more than {limits.MAX_WARPS:,} warps, which is the limit")
+        if lane.max() >= 32:
+            self._warp_size = 64
+        self._note_launches(batch, launch, device)
+        joined = self._same_instr(batch)
+        joined[1:] &= op[1:] == op[:-1]
+        joined[0] &= op[0] == self._open_op
+        self._open_op = op[-1]
+        lanes = make_events(stream, request, addr, mask=np.uint64(1) << lane, work=work, flags=joined)
+        lanes = concat_events([self._open, lanes])
+        flags, last = _instructions(lanes)
+        lanes = make_events(*lanes._replace(flags=flags, work=lanes.work * (flags == 0)))
+        self._spool_lanes(lanes.take(slice(last)))
+        self._open = lanes.take(slice(last, None))
+
+    def finish(self, barriers: set[int]) -> None:
+        self._spool_lanes(self._open)
+        self._spool.close()
+        streams = self._declare()
+        self._scratch.seek(0)
+        for spooled in pa.ipc.open_stream(self._scratch):
+            rows = make_events(*(column.to_numpy() for column in spooled.columns))
+            if (arrives := np.isin(rows.request, list(barriers))).any():
+                whole_warp = np.uint64((1 << self._warp_size) - 1)
+                rows = rows._replace(mask=np.where(arrives, whole_warp, rows.mask))
+                rows = rows.take(~arrives | (rows.flags == 0))
+            self._writer.write(make_events(streams.take(rows.stream), *rows[1:]))
+
+    def _spool_lanes(self, lanes: Events) -> None:
+        if lanes.rows:
+            self._spool.write_batch(pa.record_batch(list(merge_runs(lanes)), schema=EVENTS))
+
+    def _same_instr(self, batch: Batch) -> Array:
+        if not batch.has("instr"):
+            self._open_instr = None
+            return np.zeros(batch.rows.height, np.bool_)
+        instr = batch.rows["instr"]
+        if not batch.is_text and not instr.dtype.is_numeric():
+            instr = instr.cast(pl.String).replace("", None)
+        same = (instr == instr.shift()).fill_null(False).to_numpy(writable=True)
+        same[0] = instr[0] is not None and instr[0] == self._open_instr
+        self._open_instr = instr[-1]
+        return same
+
+    def _note_launches(self, batch: Batch, launch: Array, device: Array) -> None:
+        rows = pl.DataFrame({"launch": launch, "device": device}).with_row_index("row")
+        facts = [pl.col("row").min().alias("first"), pl.col("row").max().alias("last")]
+        if batch.has("kernel"):
+            rows = rows.with_columns(batch.rows["kernel"].cast(pl.String))
+            facts.append(pl.col("kernel").drop_nulls().first())
+        if batch.has("after"):
+            given = (batch.rows["after"].cast(pl.String).str.strip_chars() != "").fill_null(False)
+            after = whole_numbers(batch, "after", _LOW)
+            if (wrong := given.to_numpy() & (after >= launch)).any():
+                raise batch.error(wrong.argmax(), "after must be the number of an earlier launch")
+            rows = rows.with_columns(after=pl.when(given).then(pl.Series(after)))
+            facts.append(pl.col("after").drop_nulls().unique())
+        for seen in rows.group_by("launch", "device").agg(facts).iter_rows(named=True):
+            known = self._launches.setdefault((seen["launch"], seen["device"]), _Launch(self._rows + seen["first"]))
+            known.last_row = self._rows + seen["last"]
+            known.kernel = known.kernel or seen.get("kernel")
+            known.after.update(seen.get("after", ()))
+        self._rows += batch.rows.height
+
+    def _declare(self) -> Array:
+        """The stream of each warp. Launches are numbered by their own number, then by device."""
+        launch_keys, warp_keys = self._warps.keys.T
+        order = np.lexsort((warp_keys, launch_keys))
+        groups = np.split(order, np.flatnonzero(np.diff(launch_keys[order])) + 1)
+        streams = np.empty(len(order), np.uint32)
+        declared: list[_Launch] = []
+        latest_on: dict[int, int] = {}
+        numbered: dict[int, list[int]] = {}
+        for ((number, device), launch), members in zip(sorted(self._launches.items()), groups, strict=True):
+            after = {earlier for awaited in launch.after for earlier in numbered.get(awaited, ())}
+            after |= {latest_on[device]} if device in latest_on else set()
+            if any(declared[earlier].last_row > launch.first_row for earlier in after):
+                sentence = f"Rows of launch {number} come before the end of a launch that it follows."
+                self._writer.cannot_see(Blind.INTERLEAVING, sentence)
+            block, warp = warp_keys[members] >> _HALF, warp_keys[members] & np.uint64(_LOW)
+            latest_on[device] = self._writer.launch(
+                launch.kernel or f"launch {number}",
+                int(block.max()) + 1,
+                (int(warp.max()) + 1) * self._warp_size,
+                warp_size=self._warp_size,
+                device=device,
+                after=sorted(after),
+            )
+            streams[members] = self._writer.warps(latest_on[device], block, warp)
+            numbered.setdefault(number, []).append(latest_on[device])
+            declared.append(launch)
+        return streams
+
+
+@compiled
+def _instructions(lanes: Events) -> tuple[Array, int]:
+    """Flags, and where the last instruction starts. Another warp, or a lane that is taken, starts a new one."""
+    flags = np.zeros(len(lanes.flags), np.uint8)
+    start, taken = 0, np.uint64(0)
+    for row in range(len(flags)):
+        if row and lanes.flags[row] and lanes.stream[row] == lanes.stream[start] and not taken & lanes.mask[row]:
+            flags[row] = _CONTINUES
+            taken |= lanes.mask[row]
+        else:
+            start, taken = row, lanes.mask[row]
+    return flags, start
