@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
+    from tracekit.emulator.run import emulate as emulate
     from tracekit.importers.ingestion import ingest as ingest
     from tracekit.store.trace import Trace as Trace
 
 _HOMES = {
+    "emulate": "tracekit.emulator.run",
     "ingest": "tracekit.importers.ingestion",
     "Trace": "tracekit.store.trace",
 }

@@ -1,0 +1,87 @@
+"""Whatever goes wrong in a kernel becomes one message at the user's line."""
+
+import operator
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tracekit_schemas.errors import TracekitError, unknown_name
+from tracekit_schemas.events import Array
+from tracekit_schemas.vocabulary import Code
+
+Member = TypeVar("Member", bound=Code)
+
+_LIBRARIES = (
+    "<",
+    f"{Path(__file__).parents[1]}/",
+    str(Path(traceback.__file__).parent),
+    str(Path(np.__file__).parents[1]),
+    sysconfig.get_path("purelib"),
+)
+
+
+class LocatedError(TracekitError):
+    """A mistake that shows later than the line that made it, and so names that line itself."""
+
+
+class RuleError(TracekitError):
+    """The parameters break one of the kernel's rules. The fault is in no line."""
+
+
+@contextmanager
+def blaming(file: str) -> Iterator[None]:
+    try:
+        yield
+    except (LocatedError, RuleError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise TracekitError(_describe(error, file)) from error
+
+
+def _describe(error: BaseException, file: str) -> str:
+    if isinstance(error, SyntaxError):
+        line = f":{error.lineno}" if error.lineno else ""
+        return f"{Path(error.filename or file).name}{line}: {type(error).__name__}: {error.msg}"
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename == file or not frame.filename.startswith(_LIBRARIES)
+    ]
+    places = list(dict.fromkeys(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames)))
+    what = str(error) if isinstance(error, TracekitError) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    if "truth value of an array" in what:
+        what = "this condition differs from thread to thread: use .where(CONDITION), and & or | to join conditions"
+    callers = f" (called from {', '.join(places[1:4])})" if len(places) > 1 else ""
+    return f"{places[0] if places else Path(file).name}: {what}{callers}"
+
+
+def member(vocabulary: type[Member], word: str, what: str) -> Member:
+    """Hyphens and underscores are one."""
+    try:
+        return vocabulary[str(word).upper().replace("-", "_")]
+    except KeyError:
+        raise unknown_name(what, str(word), (code.label for code in vocabulary)) from None
+
+
+def whole(number: Any, what: str, least: int = 1, most: int = 1 << 46) -> int:
+    try:
+        count = operator.index(number)
+    except TypeError:
+        raise TracekitError(f"{what} must be one whole number, not {type(number).__name__}") from None
+    if not least <= count <= most:
+        raise TracekitError(f"{what} must be {f'at least {least}' if count < least else f'at most {most:,}'}: {count}")
+    return count
+
+
+def integers(values: Any, what: str) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind not in "iu":
+        advice = {"b": ": choose threads with .where()", "f": ": divide with //"}.get(array.dtype.kind, "")
+        found = array.dtype if isinstance(values, np.ndarray) else type(values).__name__
+        raise TracekitError(f"{what} must be whole numbers, not {found}{advice}")
+    return array.astype(np.int64, copy=False)
