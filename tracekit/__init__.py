@@ -9,11 +9,27 @@ from typing import TYPE_CHECKING, Any
 from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
+    from tracekit.analysis.analyze import Analysis as Analysis
+    from tracekit.analysis.analyze import analyze as analyze
+    from tracekit.analysis.findings.finding import Finding as Finding
+    from tracekit.analysis.info import Info as Info
+    from tracekit.analysis.info import info as info
+    from tracekit.analysis.sql import sql as sql
     from tracekit.emulator.run import emulate as emulate
     from tracekit.importers.ingestion import ingest as ingest
+    from tracekit.runs.replay import replay as replay
+    from tracekit.runs.run import Run as Run
     from tracekit.store.trace import Trace as Trace
 
 _HOMES = {
+    "Finding": "tracekit.analysis.findings.finding",
+    "Analysis": "tracekit.analysis.analyze",
+    "analyze": "tracekit.analysis.analyze",
+    "Info": "tracekit.analysis.info",
+    "info": "tracekit.analysis.info",
+    "sql": "tracekit.analysis.sql",
+    "Run": "tracekit.runs.run",
+    "replay": "tracekit.runs.replay",
     "emulate": "tracekit.emulator.run",
     "ingest": "tracekit.importers.ingestion",
     "Trace": "tracekit.store.trace",

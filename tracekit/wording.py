@@ -1,4 +1,19 @@
-"""Figures as people read them."""
+"""Figures and verdicts as people read them."""
+
+from tracekit.runs.run import BASELINE, Run
+
+_MAIN_COUNTERS = {
+    "false_sharing_hits": "false-sharing hits",
+    "true_sharing_hits": "true-sharing hits",
+    "cas_retries": "CAS retries",
+    "l2_writebacks": "L2 write-backs",
+    "l2_invalidates": "L2 invalidates",
+    "l1_invalidates": "L1 invalidates",
+    "l1_misses": "L1 misses",
+    "dram_read_bytes": "DRAM reads",
+    "dram_write_bytes": "DRAM writes",
+    "link_bytes": "link traffic",
+}
 
 
 def duration(nanoseconds: float) -> str:
@@ -25,3 +40,55 @@ def percent(share: float) -> str:
 
 def _three_figures(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def gain(run: Run) -> str:
+    """A speed-up within the model's error is not shown as one."""
+    if run.policy == BASELINE:
+        return ""
+    return f"{_three_figures(run.speedup)}x" if run.clear_change else "no clear change"
+
+
+def verdict_words(run: Run) -> str:
+    return _whose(run, run.verdict, "race", run.added_races)
+
+
+def visibility_words(run: Run) -> str:
+    return _whose(run, run.visibility, "stale", run.added_stale_reads)
+
+
+def _whose(run: Run, answer: str, fault: str, added: int) -> str:
+    if answer != fault or run.policy == BASELINE:
+        return answer
+    return f"{answer} (new)" if added else f"{answer} (as before)"
+
+
+def counter_changes(run: Run, baseline: Run) -> list[str]:
+    """The main counters that moved by a twentieth or more."""
+    changes = []
+    for counter, label in _MAIN_COUNTERS.items():
+        before, after = baseline.counters[counter], run.counters[counter]
+        if abs(after - before) * 20 >= max(before, 1):
+            show = byte_size if counter.endswith("_bytes") else "{:,}".format
+            changes.append(f"{label} {show(before)} to {show(after)}")
+    return changes + ([f"adds {byte_size(run.bytes_added)}"] if run.bytes_added else [])
+
+
+def sentence(clause: str) -> str:
+    """It may start with a name from a trace, whose letter case must stay."""
+    first = clause.partition(" ")[0]
+    return (
+        (first.capitalize() if first.isalpha() and first.islower() else first) + clause[len(first) :].rstrip(".") + "."
+    )
+
+
+def how_much(time_ns: float | None, share: float | None) -> str:
+    return "" if time_ns is None or share is None else f"That is {percent(share)} of the time ({duration(time_ns)})."
+
+
+def run_summary(run: Run) -> str:
+    change = "" if run.policy == BASELINE else f" ({gain(run)})"
+    return (
+        f"{run.policy} on {run.machine}: {duration(run.time_ns)}{change}, bottleneck {run.bottleneck}, "
+        f"verdict {verdict_words(run)}, visibility {visibility_words(run)}"
+    )

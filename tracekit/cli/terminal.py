@@ -17,9 +17,9 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def say(text: str = "", indent: int = 0, *, hang: int = 0, bold: bool = False) -> None:
-    """A paragraph of the result."""
-    lines = _wrap(text, _width(), " " * indent, " " * (indent + hang))
+def say(text: str = "", indent: int = 0, *, hang: int = 0, bold: bool = False, wrap: bool = True) -> None:
+    """A paragraph of the result. What is meant to be pasted is not wrapped."""
+    lines = _wrap(text, _width() if wrap else sys.maxsize, " " * indent, " " * (indent + hang))
     print(_emphasise("\n".join(lines)) if bold else "\n".join(lines))
 
 

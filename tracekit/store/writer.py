@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.atomic import locked, replace_folder, staging_folder
+from tracekit.store.database import refresh_database
 from tracekit.store.trace import FORMAT_NAME, MANIFEST, is_trace
 from tracekit_replay.builder import ProgramBuilder
 from tracekit_replay.frames import frame
@@ -113,6 +114,7 @@ def new_trace(output: AnyPath, source: str, *, force: bool = False) -> Iterator[
         with closing(TraceWriter(folder, source)) as writer:
             yield writer
             writer.finish()
+        refresh_database(folder, home=target)
         with locked(target.parent):
             check_output(path, force=force)
             replace_folder(folder, target, keep_as=_old(target) if _is_default(path) else None)

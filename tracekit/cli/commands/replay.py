@@ -1,0 +1,27 @@
+import tracekit
+from tracekit.cli import options
+from tracekit.cli.app import app
+from tracekit.cli.runs import print_runs
+from tracekit.cli.terminal import print_json
+from tracekit.store import DEFAULT_TRACE
+
+
+@app.command()
+def replay(
+    trace: options.TraceArgument = DEFAULT_TRACE,
+    policy: options.Policies = None,
+    machine: options.Machines = None,
+    no_check: options.NoCheck = False,
+    schedule: options.Schedule = "clock",
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Compare each policy with the baseline."""
+    runs = tracekit.replay(
+        trace, policy or (), machine or (), check=not no_check, schedule=schedule, jobs=jobs, cluster=cluster
+    )
+    if as_json:
+        print_json({"runs": runs})
+    else:
+        print_runs(runs)

@@ -1,0 +1,69 @@
+"""An analysis on the terminal."""
+
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tracekit.cli.runs import print_caveats
+from tracekit.cli.terminal import print_table, say
+from tracekit.runs.run import BASELINE
+from tracekit.wording import counted, duration, how_much, run_summary
+
+if TYPE_CHECKING:
+    from tracekit.analysis.analyze import Analysis
+    from tracekit.analysis.findings.finding import Finding
+
+SHOWN_COSTS = 5
+SHOWN_HAZARDS = 3
+SHOWN_COUNTERS = 40
+
+
+def print_analysis(analysis: "Analysis", top: int = SHOWN_COSTS) -> None:
+    if not analysis.runs:
+        _print_findings(analysis.findings, top)
+    for number, run in enumerate(analysis.runs):
+        if number:
+            say()
+        say(run_summary(run), bold=True)
+        _print_findings([finding for finding in analysis.findings if finding.machine == run.machine], top)
+        _print_measured([row for row in analysis.measured if row["machine"] == run.machine])
+    print_caveats(analysis.runs)
+
+
+def _print_findings(findings: Sequence["Finding"], top: int) -> None:
+    hazards = [finding for finding in findings if finding.kind in ("race", "stale_read")]
+    shown = hazards[: max(SHOWN_HAZARDS, top - SHOWN_COSTS)] + list(findings[len(hazards) :][:top])
+    if not findings:
+        say("\nNo site stands out.")
+    for number, finding in enumerate(shown, 1):
+        say()
+        say(f"{number}. {finding.title}.", hang=3, bold=True)
+        say(f"{finding.why} {how_much(finding.time_ns, finding.share)}".strip(), 3)
+        say(finding.advice, 3)
+        if finding.try_policy:
+            joined = finding.try_policy if finding.policy == BASELINE else f"{finding.policy}+{finding.try_policy}"
+            say(f"Try: --policy {shlex.quote(joined)}", 3, wrap=False)
+    if len(findings) > len(shown):
+        say(f"\n{counted(len(findings) - len(shown), 'smaller finding')} left out: see `tracekit analyze --top N`.")
+
+
+def _print_measured(rows: Sequence[dict[str, Any]]) -> None:
+    if not rows:
+        return
+    say("\nMeasured beside modelled", bold=True)
+    print_table(
+        ("launch", "counter", "measured", "modelled"),
+        [
+            (row["launch"], row["counter"], *(_figure(row["counter"], row[side]) for side in ("measured", "modelled")))
+            for row in rows[:SHOWN_COUNTERS]
+        ],
+        right=("launch", "measured", "modelled"),
+    )
+    if len(rows) > SHOWN_COUNTERS:
+        say(f"({len(rows):,} rows in all, in the `measured_counters` view)")
+
+
+def _figure(counter: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    return duration(value) if counter == "time_ns" else f"{value:,.0f}"

@@ -1,0 +1,3 @@
+-- One replay. Each counter is also a column of its own.
+SELECT *, unnest(counters)
+FROM replayed_summary

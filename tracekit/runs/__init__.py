@@ -1,0 +1,1 @@
+"""Replays: running them here or on a cluster, and keeping them beside the trace."""
