@@ -33,13 +33,20 @@ def compiled(function: Function) -> Function:
 def step(function: Function) -> Function:
     """A function that only compiled code calls. It cannot allocate, and so pays for no reference counts."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(**options)(function))
+    return cast(Function, _without_literals(numba.njit(**options)(function)))
 
 
 def inlined(function: Function) -> Function:
     """A small or hot `step`, which is always inlined into its caller."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, numba.njit(forceinline=True, **options)(function))
+    return cast(Function, _without_literals(numba.njit(forceinline=True, **options)(function)))
+
+
+def _without_literals(dispatcher: Any) -> Any:
+    """Numba would compile a function, and all that it calls, again for each constant that is passed to it."""
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: resolve(tuple(map(numba.types.unliteral, args)), named)
+    return dispatcher
 
 
 @cache
