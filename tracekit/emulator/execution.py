@@ -1,6 +1,6 @@
 """Runs rows against the values of flags, to find an order that can happen and the write that each wait reads."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,8 @@ OPERATIONS = (Rmw.ADD, Rmw.SUB, Rmw.EXCHANGE, Rmw.AND, Rmw.OR, Rmw.XOR, Rmw.MIN,
 REQUEST = np.dtype([("op", np.int64), ("rmw", np.int64)])
 # `due` is the count of arrivals at which the stream's last barrier opens. A block's are counted in its first stream.
 STREAM = np.dtype([(name, np.int64) for name in ("launch", "leader", "warps", "due", "arrivals", "head")])
-# A flag's writes form a list, which starts with its initial value as number 0.
-WRITE = np.dtype([(name, np.int64) for name in ("value", "number", "next")])
+# A flag's writes form a list, which starts with its initial value as number 0. `falls` counts those that lowered it.
+WRITE = np.dtype([(name, np.int64) for name in ("value", "number", "next", "falls", "launch", "leader", "due")])
 ROW = np.dtype([(name, np.int64) for name in ("flag", "seen", "next", "reads")])
 
 _CONTINUES, _WAIT, _BARRIER = int(Flag.CONTINUES), int(Op.WAIT), int(Op.BARRIER)
@@ -33,6 +33,7 @@ class State(NamedTuple):
     edges: Array  # (launch, one that it follows), in rising order
     left: Array  # by launch: rows that have not run
     held: Array  # by launch: one that it follows has not ended
+    reached: Array  # by launch: scratch
 
 
 @compiled
@@ -72,13 +73,13 @@ def _try(events: Events, rows: Array, state: State, first: int, order: Array, do
     while end < len(rows) and events.flags[end] & _CONTINUES:
         end += 1
     for row in range(first, end):
-        operand = np.int64(events.value[row])
+        operand: Any = np.int64(events.value[row])
         if request.op == _WAIT:
-            rows[row].reads = _read(state, rows[row].seen, operand, events.flags[row] & EXACT != 0)
+            rows[row].reads = _read(state, stream, rows[row], operand, events.flags[row] & EXACT != 0)
             if rows[row].reads < 0:
                 return done
         elif events.flags[row] & VALUED:
-            _write(state, rows[row].flag, rows[row].seen, request.rmw, operand)
+            _write(state, stream, rows[row], request.rmw, operand)
         order[done + row - first] = row
     if request.op == _BARRIER:
         state.streams[stream.leader].arrivals += 1
@@ -91,22 +92,48 @@ def _try(events: Events, rows: Array, state: State, first: int, order: Array, do
 
 
 @step
-def _read(state: State, view: int, wanted: int, exact: bool) -> int:
+def _read(state: State, stream: Any, row: Any, wanted: int, exact: bool) -> Any:
+    """The number of the earliest write that satisfies the wait and was not undone before it began, or -1."""
     while True:
-        write = state.writes[state.views[view]]
-        if write.value == wanted or (write.value > wanted and not exact):
-            return write.number  # type: ignore[no-any-return]
-        if write.next == 0:
+        write = state.writes[state.views[row.seen]]
+        later = write.next
+        if _satisfies(write, wanted, exact):
+            if not exact and write.falls == state.writes[state.latest[row.flag]].falls:
+                return write.number
+            while later and _satisfies(state.writes[later], wanted, exact):
+                later = state.writes[later].next
+            if not later or not _precedes(state, state.writes[later], stream):
+                return write.number
+        if not later:
             return -1
-        state.views[view] = write.next
+        state.views[row.seen] = later
 
 
 @step
-def _write(state: State, flag: int, view: int, rmw: int, operand: int) -> None:
+def _satisfies(write: Any, wanted: int, exact: bool) -> Any:
+    return write.value == wanted or (write.value > wanted and not exact)
+
+
+@step
+def _precedes(state: State, write: Any, stream: Any) -> Any:
+    """By a barrier or by the order of launches."""
+    if write.launch == stream.launch:
+        return write.leader == stream.leader and write.due < stream.due
+    for launch in range(len(state.reached)):
+        state.reached[launch] = launch == write.launch
+    for edge in range(len(state.edges)):
+        state.reached[state.edges[edge, 0]] |= state.reached[state.edges[edge, 1]]
+    return state.reached[stream.launch]
+
+
+@step
+def _write(state: State, stream: Any, row: Any, rmw: int, operand: int) -> None:
     at = state.used[0]
-    last, new = state.writes[state.latest[flag]], state.writes[at]
+    last, new = state.writes[state.latest[row.flag]], state.writes[at]
     new.value, new.number = _combine(rmw, last.value, operand), last.number + 1
-    last.next = state.latest[flag] = state.views[view] = at
+    new.falls = last.falls + (new.value < last.value)
+    new.launch, new.leader, new.due = stream.launch, stream.leader, stream.due
+    last.next = state.latest[row.flag] = state.views[row.seen] = at
     state.used[0] += 1
 
 

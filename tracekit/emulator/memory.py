@@ -75,7 +75,7 @@ class Reference:
                     f"{allocation.name}[{element}] is out of bounds in {lanes.describe(at)}: its length is {shape}"
                 )
             flat = flat * length + index if axis else flat
-        offset = flat * allocation.stride + self.extent.offset
+        offset: Array = flat * allocation.stride + self.extent.offset
         if size > self.extent.size and offset.max() + size > allocation.size:
             at = int(np.argmax(offset + size > allocation.size))
             raise TracekitError(

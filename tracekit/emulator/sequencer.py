@@ -103,8 +103,8 @@ class Sequencer:
         self._streams["head"] = -1
         requests = np.array([self.instructions[request][:2] for request in range(len(self.instructions))], REQUEST)
         edges, launches = np.array(self._edges, np.int64).reshape(-1, 2), self._grids[-1].launches[-1] + 1
-        left, held = np.zeros(launches, np.int64), np.zeros(launches, np.bool_)
-        return State(requests, self._streams, self._writes, self._used, self._latest, self._views, edges, left, held)
+        by_launch = [np.zeros(launches, dtype) for dtype in (np.int64, np.bool_, np.bool_)]
+        return State(requests, self._streams, self._writes, self._used, self._latest, self._views, edges, *by_launch)
 
     def _unsatisfied(self, events: Events, rows: Array, last: bool) -> str:
         at = int(np.argmax(rows["reads"] < 0))
