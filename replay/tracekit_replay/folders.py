@@ -12,3 +12,8 @@ def cache_folder() -> Path:
 def config_folder() -> Path:
     """For the user's machine files."""
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "tracekit"
+
+
+def scratch_folder() -> str | None:
+    """For files that grow with a trace. /tmp is often memory."""
+    return os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else None)

@@ -4,7 +4,6 @@ Streams drift apart without bound, and Parquet cannot serve thousands of cursors
 because mapped pages would count as resident memory.
 """
 
-import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracekit_replay.folders import scratch_folder
 from tracekit_replay.jit import compiled
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.events import Array, Events
@@ -48,8 +48,7 @@ class Spool(NamedTuple):
 
 @contextmanager
 def spooled(batches: Iterable[Events], streams: int) -> Iterator[Spool]:
-    # /tmp is often memory.
-    folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else None)
+    folder = scratch_folder()
     owners, segments = [np.empty(0, np.uint32)], [np.empty(0, SEGMENT)]
     stream_rows = np.zeros(streams, np.int64)
     written, longest = 0, 1

@@ -1,0 +1,54 @@
+"""From access lines to rows."""
+
+import numpy as np
+import polars as pl
+
+from tracekit.importers.nvbit.launches import Launches
+from tracekit.importers.nvbit.lines import Lines
+from tracekit.sass.instruction import Instruction
+from tracekit.sass.kernels import kernel_name, short_name
+from tracekit.sass.lifter import Lifter
+from tracekit.sass.opcodes import Opcode, decode
+from tracekit.store.writer import TraceWriter
+from tracekit_replay.lanes import pack_lanes
+from tracekit_schemas.events import Events
+from tracekit_schemas.vocabulary import ADDRESSED, Severity, Space
+
+_STATIC = ["context", "launch", "opcode", "pc"]
+_FIRST_GLOBAL_ADDRESS = 1 << 32
+
+
+def rows_of(lines: Lines, launches: Launches, lifter: Lifter, writer: TraceWriter) -> Events:
+    static = lines.accesses.select(_STATIC).unique(maintain_order=True)
+    code = [
+        _instruction(launches.kernel(context, number), name, pc, writer) for context, number, name, pc in static.rows()
+    ]
+    static = static.with_columns(
+        code=pl.Series([lifter.number(one) for one in code], dtype=pl.UInt32),
+        offsets=pl.Series([one.opcode.space in (Space.SHARED, Space.LOCAL) for one in code]),
+        generic=pl.Series([one.opcode.space is None for one in code]),
+    )
+    accesses = lines.accesses.join(static, on=_STATIC, how="left", maintain_order="left")
+    addresses, offsets = lines.addresses, accesses["offsets"].to_numpy()
+
+    # There is no mask: idle lanes show 0. That is also an offset, which lane 0 has if the lanes after it point there.
+    active = addresses != 0
+    active[:, 0] |= offsets & (~active.any(axis=1) | (active[:, 1] & (addresses[:, 2] == 2 * addresses[:, 1])))
+    halves = accesses["opcode"].str.starts_with("LDGSTS").to_numpy() & (addresses.max(axis=1) < _FIRST_GLOBAL_ADDRESS)
+    writer.skip("memory instructions with no active lane", np.count_nonzero(~active.any(axis=1) & ~halves))
+    writer.skip("shared-memory halves of asynchronous copies", np.count_nonzero(halves))
+    writer.skip("generic accesses taken to be global", accesses["generic"].to_numpy().sum(), Severity.NOTICE)
+    active[halves] = False
+
+    row, lane = np.nonzero(active)
+    streams, numbers = launches.streams(accesses), accesses["code"].to_numpy()
+    return pack_lanes(streams[row], numbers[row], addresses[active], lane, np.diff(row, prepend=-1) != 0)
+
+
+def _instruction(kernel: str, name: str, pc: int, writer: TraceWriter) -> Instruction:
+    opcode = decode(name)
+    if opcode.op not in ADDRESSED and not opcode.unseen:
+        opcode = Opcode(unseen=f"{name.split('.')[0]} instructions")
+    place = f"{short_name(kernel)}{f':{name}' if pc < 0 else f'+{pc:#x}'}"
+    site = writer.site(place, kernel=kernel_name(kernel), function=kernel, pc=None if pc < 0 else pc)
+    return Instruction(kernel, None if pc < 0 else pc, opcode, site)
