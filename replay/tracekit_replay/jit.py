@@ -11,10 +11,11 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from numba.core import caching, codegen, compiler
 
 from tracekit_replay.folders import cache_folder
 
@@ -32,21 +33,46 @@ def compiled(function: Function) -> Function:
 
 def step(function: Function) -> Function:
     """A function that only compiled code calls. It cannot allocate, and so pays for no reference counts."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, _without_literals(numba.njit(**options)(function)))
+    return _callee(function, inline=False)
 
 
 def inlined(function: Function) -> Function:
     """A small or hot `step`, which is always inlined into its caller."""
+    return _callee(function, inline=True)
+
+
+def _callee(function: Function, *, inline: bool) -> Function:
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return cast(Function, _without_literals(numba.njit(forceinline=True, **options)(function)))
-
-
-def _without_literals(dispatcher: Any) -> Any:
-    """Numba would compile a function, and all that it calls, again for each constant that is passed to it."""
+    dispatcher = numba.njit(forceinline=inline, pipeline_class=_CalleeCompiler, **options)(function)
+    # Numba would compile the function, and all that it calls, again for each constant that is passed to it.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, named: resolve(tuple(map(numba.types.unliteral, args)), named)
-    return dispatcher
+    return cast(Function, dispatcher)
+
+
+class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only ever linked into its callers.
+
+    Numba would optimise it and generate machine code for it, and then do so again at each level of calls above it.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, _name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _CalleeCompiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _CalleeLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
 
 
 @cache
