@@ -11,17 +11,25 @@ from tracekit_schemas.errors import TracekitError
 if TYPE_CHECKING:
     from tracekit.analysis.analyze import Analysis as Analysis
     from tracekit.analysis.analyze import analyze as analyze
+    from tracekit.analysis.diff import Comparison as Comparison
+    from tracekit.analysis.diff import diff as diff
     from tracekit.analysis.findings.finding import Finding as Finding
     from tracekit.analysis.info import Info as Info
     from tracekit.analysis.info import info as info
     from tracekit.analysis.sql import sql as sql
     from tracekit.emulator.run import emulate as emulate
     from tracekit.importers.ingestion import ingest as ingest
+    from tracekit.reporting.report import Report as Report
+    from tracekit.reporting.report import report as report
     from tracekit.runs.replay import replay as replay
     from tracekit.runs.run import Run as Run
     from tracekit.store.trace import Trace as Trace
 
 _HOMES = {
+    "Comparison": "tracekit.analysis.diff",
+    "diff": "tracekit.analysis.diff",
+    "Report": "tracekit.reporting.report",
+    "report": "tracekit.reporting.report",
     "Finding": "tracekit.analysis.findings.finding",
     "Analysis": "tracekit.analysis.analyze",
     "analyze": "tracekit.analysis.analyze",

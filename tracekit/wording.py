@@ -1,7 +1,12 @@
 """Figures and verdicts as people read them."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from tracekit.runs.run import BASELINE, Run
 
+RUN_COLUMNS = ("policy", "time", "speed-up", "bottleneck", "verdict", "visibility")
+MEASURED_COLUMNS = ("launch", "counter", "measured", "modelled")
 _MAIN_COUNTERS = {
     "false_sharing_hits": "false-sharing hits",
     "true_sharing_hits": "true-sharing hits",
@@ -92,3 +97,22 @@ def run_summary(run: Run) -> str:
         f"{run.policy} on {run.machine}: {duration(run.time_ns)}{change}, bottleneck {run.bottleneck}, "
         f"verdict {verdict_words(run)}, visibility {visibility_words(run)}"
     )
+
+
+def run_cells(run: Run) -> tuple[str, ...]:
+    return run.policy, duration(run.time_ns), gain(run), run.bottleneck, verdict_words(run), visibility_words(run)
+
+
+def caveat_lines(runs: Sequence[Run]) -> list[str]:
+    """Each once, with the policies that it belongs to unless the baseline has it too."""
+    lines = []
+    for caveat in dict.fromkeys(caveat for run in runs for caveat in run.caveats):
+        policies = list(dict.fromkeys(run.policy for run in runs if caveat in run.caveats))
+        lines.append(caveat if BASELINE in policies else f"({', '.join(policies)}) {caveat}")
+    return lines
+
+
+def measured_cells(row: Mapping[str, Any]) -> tuple[str, ...]:
+    show = duration if row["counter"] == "time_ns" else "{:,.0f}".format
+    figures = ("" if row[side] is None else show(row[side]) for side in ("measured", "modelled"))
+    return row["kernel"] if row["launch"] is None else str(row["launch"]), row["counter"], *figures

@@ -17,7 +17,7 @@ def sql(trace: AnyPath, query: str, *, limit: int | None = None) -> pl.DataFrame
         result = database.connection.sql(query)
         if result is None:
             return pl.DataFrame()
-        table = (result if limit is None else result.limit(limit)).pl()
+        table: pl.DataFrame = (result if limit is None else result.limit(limit)).pl()
     # DuckDB sums integers into 128 bits, which arrive as decimals.
     wide = [name for name, dtype in table.schema.items() if isinstance(dtype, pl.Decimal)]
     return table.with_columns(_plain_number(table[name]) for name in wide)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tracekit.cli.runs import print_caveats
 from tracekit.cli.terminal import print_table, say
 from tracekit.runs.run import BASELINE
-from tracekit.wording import counted, duration, how_much, run_summary
+from tracekit.wording import MEASURED_COLUMNS, counted, how_much, measured_cells, run_summary
 
 if TYPE_CHECKING:
     from tracekit.analysis.analyze import Analysis
@@ -51,19 +51,6 @@ def _print_measured(rows: Sequence[dict[str, Any]]) -> None:
     if not rows:
         return
     say("\nMeasured beside modelled", bold=True)
-    print_table(
-        ("launch", "counter", "measured", "modelled"),
-        [
-            (row["launch"], row["counter"], *(_figure(row["counter"], row[side]) for side in ("measured", "modelled")))
-            for row in rows[:SHOWN_COUNTERS]
-        ],
-        right=("launch", "measured", "modelled"),
-    )
+    print_table(MEASURED_COLUMNS, [measured_cells(row) for row in rows[:SHOWN_COUNTERS]], right=MEASURED_COLUMNS[2:])
     if len(rows) > SHOWN_COUNTERS:
         say(f"({len(rows):,} rows in all, in the `measured_counters` view)")
-
-
-def _figure(counter: str, value: float | None) -> str:
-    if value is None:
-        return ""
-    return duration(value) if counter == "time_ns" else f"{value:,.0f}"

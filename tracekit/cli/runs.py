@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tracekit.cli.terminal import print_table, say
 from tracekit.runs.run import BASELINE, Run
-from tracekit.wording import counter_changes, duration, gain, verdict_words, visibility_words
+from tracekit.wording import RUN_COLUMNS, caveat_lines, counter_changes, run_cells
 
 
 def print_runs(runs: Sequence[Run]) -> None:
@@ -13,21 +13,7 @@ def print_runs(runs: Sequence[Run]) -> None:
         if number:
             say()
         say(f"On {machine} ({group[0].calibration} values)", bold=True)
-        print_table(
-            ("policy", "time", "speed-up", "bottleneck", "verdict", "visibility"),
-            [
-                (
-                    run.policy,
-                    duration(run.time_ns),
-                    gain(run),
-                    run.bottleneck,
-                    verdict_words(run),
-                    visibility_words(run),
-                )
-                for run in group
-            ],
-            right=("time", "speed-up"),
-        )
+        print_table(RUN_COLUMNS, [run_cells(run) for run in group], right=("time", "speed-up"))
         changes = [(run.policy, counter_changes(run, group[0])) for run in group if run.policy != BASELINE]
         if any(words for _, words in changes):
             say()
@@ -38,10 +24,5 @@ def print_runs(runs: Sequence[Run]) -> None:
 
 
 def print_caveats(runs: Sequence[Run]) -> None:
-    """Each once, with the policies that it belongs to unless the baseline has it too."""
-    caveats = list(dict.fromkeys(caveat for run in runs for caveat in run.caveats))
-    if caveats:
-        say()
-    for caveat in caveats:
-        policies = list(dict.fromkeys(run.policy for run in runs if caveat in run.caveats))
-        say(f"Note: {caveat}" if BASELINE in policies else f"Note ({', '.join(policies)}): {caveat}", hang=2)
+    for number, line in enumerate(caveat_lines(runs)):
+        say(("" if number else "\n") + f"Note: {line}", hang=2)

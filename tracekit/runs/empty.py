@@ -16,7 +16,7 @@ from tracekit_schemas.vocabulary import Counter
 def write_empty_run(folder: Path) -> None:
     texts = ("policy", "machine", "bottleneck", "verdict", "visibility", "calibration", "schedule")
     blank = Run(
-        **dict.fromkeys(texts, ""),  # type: ignore[arg-type]
+        **dict.fromkeys(texts, ""),
         time_ns=0.0,
         speedup=0.0,
         clear_change=False,

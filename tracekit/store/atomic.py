@@ -63,3 +63,14 @@ def _exchange(one: Path, other: Path) -> bool:
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     here = _AT_WORKING_FOLDER
     return rename is not None and rename(here, bytes(one), here, bytes(other), _RENAME_EXCHANGE) == 0
+
+
+def write_file(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)  # a pipe or a device, which must stay what it is
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with staging_folder(target) as folder:
+        (folder / "file").write_bytes(content)
+        (folder / "file").replace(target)

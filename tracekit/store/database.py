@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import polars as pl
+
 from tracekit.queries import quote, view_files, view_statements, views_in
 from tracekit.runs.job import digest
 from tracekit.store import AnyPath
@@ -20,7 +22,6 @@ from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
     import duckdb
-    import polars as pl
 
 DATABASE = "trace.duckdb"
 _STAMP = "views.id"
@@ -41,9 +42,9 @@ class Database:
                 self.connection.execute(statement)
                 self._made.add(name)
 
-    def frame(self, query: str) -> "pl.DataFrame":
+    def frame(self, query: str) -> pl.DataFrame:
         self.make_views(views_in(query))
-        return self.connection.execute(query).pl()
+        return pl.DataFrame(self.connection.sql(query).to_arrow_table())
 
     def rows(self, query: str) -> list[dict[str, Any]]:
         return self.frame(query).to_dicts()

@@ -14,6 +14,7 @@ from tracekit_replay.builder import UNKNOWN
 from tracekit_replay.machine import Machine
 
 MOST_OF_A_KIND = 12
+HAZARDS = ("race", "stale_read")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tracekit
+from tracekit.cli import options
+from tracekit.cli.app import app
+from tracekit.cli.terminal import note, print_json, say
+from tracekit.reporting import DEFAULT_PAGE
+from tracekit.store import DEFAULT_TRACE
+
+
+@app.command()
+def report(
+    trace: options.TraceArgument = DEFAULT_TRACE,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.html", help=f"[default: {DEFAULT_PAGE}]")
+    ] = None,
+    policy: options.Policies = None,
+    machine: options.Machines = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print a summary for a pull request; write a page only with -o.")
+    ] = False,
+    force: options.Force = False,
+    jobs: options.Jobs = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Write the findings and the what-ifs as one HTML page."""
+    page = output or (None if markdown else DEFAULT_PAGE)
+    result = tracekit.report(trace, page, policy or (), machine or (), force=force, jobs=jobs)
+    if as_json:
+        print_json(result)
+    elif markdown:
+        print(result.markdown, end="")
+        if page:
+            note(f"The report is in {page}")
+    else:
+        say(result.answer)
+        say(f"\nThe report is in {page}", wrap=False)

@@ -1,0 +1,46 @@
+"""CAS attempts per success."""
+
+from collections.abc import Iterator
+
+import altair as alt
+
+from tracekit.reporting.charts import ORANGE, chart, data
+from tracekit.reporting.page import Block, Section, Sql, Table, Text
+from tracekit.reporting.subject import Subject
+
+SHOWN_SITES = 8
+MOST_BARS = 64
+
+
+def retries(subject: Subject) -> Iterator[Section]:
+    query = f"{subject.view('cas_retries')} AND retries > 0 ORDER BY retries DESC, site, symbol"
+    sites = subject.rows(f"{query} LIMIT {SHOWN_SITES}")
+    if not sites:
+        return
+    header = ("site", "data", "attempts", "retries", "attempts per success", "attempts when recorded")
+    rows = [
+        (
+            site["site"],
+            site["symbol"] or "",
+            f"{site['attempts']:,}",
+            f"{site['retries']:,}",
+            f"{site['attempts'] / successes:.3g}" if (successes := site["attempts"] - site["retries"]) else "",
+            f"{site['observed_attempts']:,}" if site["observed_attempts"] else "",
+        )
+        for site in sites
+    ]
+    blocks: list[Block] = [Table(header, rows, right=header[2:]), Sql(query)]
+    query = (
+        f"SELECT least(attempt, {MOST_BARS}) AS attempt, sum(successes)::BIGINT AS successes "
+        f"{subject.view('cas_histogram', site=sites[0]['site'])} GROUP BY ALL ORDER BY attempt"
+    )
+    if counts := subject.rows(query):
+        attempt = alt.X("attempt:O", title="attempt that succeeded", axis=alt.Axis(labelAngle=0, labelOverlap=True))
+        bars = data(counts).mark_bar(color=ORANGE).encode(x=attempt, y=alt.Y("successes:Q", title="updates"))
+        tail = f" The last bar includes all past {MOST_BARS}." if counts[-1]["attempt"] == MOST_BARS else ""
+        blocks += [
+            Text(f"How many attempts each update at {sites[0]['site']} needed.{tail}"),
+            chart(bars.encode(tooltip=["attempt:O", "successes:Q"]), 150, "Updates by the attempt that succeeded"),
+            Sql(query),
+        ]
+    yield Section("CAS retries", blocks)
