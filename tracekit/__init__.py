@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tracekit.analysis.info import Info as Info
     from tracekit.analysis.info import info as info
     from tracekit.analysis.sql import sql as sql
+    from tracekit.analysis.sweep import SweepRun as SweepRun
+    from tracekit.analysis.sweep import sweep as sweep
     from tracekit.emulator.run import emulate as emulate
     from tracekit.importers.ingestion import ingest as ingest
     from tracekit.reporting.report import Report as Report
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from tracekit.store.trace import Trace as Trace
 
 _HOMES = {
+    "SweepRun": "tracekit.analysis.sweep",
+    "sweep": "tracekit.analysis.sweep",
     "Comparison": "tracekit.analysis.diff",
     "diff": "tracekit.analysis.diff",
     "Report": "tracekit.reporting.report",

@@ -1,10 +1,11 @@
 """The baseline beside each policy, on each machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -66,9 +67,9 @@ def policy_labels(policies: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([BASELINE, *labels]))
 
 
-def listed(texts: Sequence[str]) -> list[str]:
-    """A string is a sequence of strings too, and nobody means its letters."""
-    return [texts] if isinstance(texts, str) else list(texts)
+def listed(values: Iterable[Any]) -> list[Any]:
+    """A value given alone is a list of one: nobody means a string's letters."""
+    return [values] if isinstance(values, str) or not isinstance(values, Iterable) else list(values)
 
 
 def plan_jobs(

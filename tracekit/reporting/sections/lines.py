@@ -45,7 +45,8 @@ def _line(subject: Subject, line: dict[str, Any]) -> list[Block]:
             SELECT thread, "offset", size, min(element) AS element, sum(reads)::BIGINT AS reads,
                 sum(writes)::BIGINT AS writes {uses} GROUP BY ALL
         ), threads AS (
-            SELECT thread, row_number() OVER (ORDER BY sum(reads + writes) DESC, thread) AS rank, count(*) OVER () AS threads
+            SELECT thread, row_number() OVER (ORDER BY sum(reads + writes) DESC, thread) AS rank,
+                count(*) OVER () AS threads
             FROM cells GROUP BY thread
         )
         FROM cells JOIN threads USING (thread) WHERE rank <= {SHOWN_THREADS}

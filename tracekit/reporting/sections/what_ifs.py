@@ -30,7 +30,8 @@ CAUSES = {
 }
 LEGEND = (
     "Verdict is the memory model's answer, and visibility is whether a reader could see stale data on this machine. "
-    "Unproven means no race here, but one execution cannot vouch for the change. Unknown means that the trace cannot tell."
+    "Unproven means no race here, but one execution cannot vouch for the change. "
+    "Unknown means that the trace cannot tell."
 )
 
 

@@ -1,0 +1,67 @@
+"""One kernel over lists of parameter values, policies and machines."""
+
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from tracekit.emulator.definition import Kernel
+from tracekit.emulator.run import check_settings, emulate
+from tracekit.runs.job import Job
+from tracekit.runs.replay import listed, machines_for, plan_jobs, policy_labels, run_jobs
+from tracekit.runs.run import Run
+from tracekit.store import AnyPath
+from tracekit_replay.machine import load_machine
+from tracekit_schemas.errors import TracekitError
+
+MAX_POINTS = 10_000
+TRACES_AT_ONCE = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRun(Run):
+    """Its speed-up is against the baseline with the same settings."""
+
+    settings: dict[str, Any]
+
+
+def sweep(
+    kernel: Kernel | AnyPath,
+    settings: Mapping[str, Sequence[object]],
+    policies: Sequence[str] = (),
+    machines: Sequence[str] = (),
+    *,
+    check: bool = True,
+    schedule: str = "clock",
+    jobs: int | None = None,
+    cluster: str | None = None,
+) -> list[SweepRun]:
+    """Every combination, with the last parameter varying fastest. The traces are not kept."""
+    points = _points(kernel, settings)
+    # A mistyped name should not wait for the first emulation.
+    policy_labels(policies)
+    for spec in listed(machines):
+        load_machine(spec)
+    results = []
+    for first in range(0, len(points), TRACES_AT_ONCE):
+        # A cluster's workers share the working folder, and not the temporary one.
+        with tempfile.TemporaryDirectory(prefix="tracekit-sweep-", dir=Path() if cluster else None) as folder:
+            wanted: list[tuple[Job, dict[str, Any]]] = []
+            for number, point in enumerate(points[first : first + TRACES_AT_ONCE]):
+                trace = emulate(kernel, Path(folder) / str(number), settings=point)
+                chosen = machines_for(trace, machines)
+                wanted += [(job, point) for job in plan_jobs(trace, policies, chosen, check=check, schedule=schedule)]
+            runs = run_jobs([job for job, _ in wanted], jobs=jobs, cluster=cluster)
+        results += [SweepRun(**vars(run), settings=point) for run, (_, point) in zip(runs, wanted, strict=True)]
+    return results
+
+
+def _points(kernel: Kernel | AnyPath, settings: Mapping[str, Sequence[object]]) -> list[dict[str, Any]]:
+    lists = {name.replace("-", "_"): listed(values) for name, values in settings.items()}
+    if not 0 < (count := math.prod(map(len, lists.values()))) <= MAX_POINTS:
+        raise TracekitError(f"these settings make {count:,} combinations, and a sweep takes 1 to {MAX_POINTS:,}")
+    typed = (check_settings(kernel, dict(zip(lists, values, strict=True))) for values in product(*lists.values()))
+    return [{name: values[name] for name in lists} for values in typed]
