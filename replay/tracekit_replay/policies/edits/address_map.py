@@ -1,0 +1,155 @@
+"""Moving data. The map is by address, so every access to a byte finds it in the same new place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tracekit_replay.jit import compiled, inlined
+from tracekit_replay.policies.edits.lanes import Accesses, Lanes, rewrite_lanes
+from tracekit_replay.policies.edits.rows import repeated, spliced
+from tracekit_replay.policies.plan import IS_GLOBAL, IS_STRONG, Plan, extended, is_op, matching
+from tracekit_replay.policies.survey import folded, rows_of, spelled
+from tracekit_replay.program import Program
+from tracekit_schemas.events import Array, Events, make_events
+from tracekit_schemas.vocabulary import Op
+
+# The bytes from `first` to `last` move to the `extent` bytes at `target`. They are elements of `stride` bytes, which
+# become `new_stride`; the pieces from `piece` up to `end_piece` say where each part of an element goes.
+SEGMENT = np.dtype(
+    [(name, np.uint64) for name in ("first", "last", "target")]
+    + [(name, np.int64) for name in ("extent", "stride", "new_stride", "piece", "end_piece")]
+)
+PIECE = np.dtype([("offset", np.int64), ("new_offset", np.int64)])
+_SIZE_BITS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class AddressMap:
+    segments: Array  # sorted and disjoint
+    pieces: Array
+    # By request: the size, or 0 if it is left alone. Another variable may have lived at the same addresses.
+    sizes: Array
+    allocates: Array  # by request
+    part_keys: Array  # sorted: each request and size into which a wide access is cut
+    part_requests: Array
+
+    def rewrite(self, batches: Iterator[Events]) -> Iterator[Events]:
+        for batch in batches:
+            events = self._with_allocations(batch) if self.allocates.any() else batch
+            yield from rewrite_lanes(events, self.fan_out(events), self._move)
+
+    def fan_out(self, events: Events) -> Array:
+        size = self.sizes[events.request]
+        below = np.searchsorted(self.segments["last"], events.addr)
+        following = self.segments["first"][np.minimum(below, len(self.segments) - 1)]
+        near = (below < len(self.segments)) & ((following <= events.addr) | (following - events.addr < size))
+        return np.where(near | (events.stride != 0), size // 4 + (size > 0), 0)
+
+    def parts(self, request: Array, addr: Array) -> tuple[Array, Array, Array, Array]:
+        """Of each part that is contiguous after the move: its lane, its number, its address and its key."""
+        source, nth, moved, size = _cut(self.segments, self.pieces, np.array(addr), self.sizes[request])
+        return source, nth, moved, request[source].astype(np.int64) << _SIZE_BITS | size
+
+    def moved(self, request: pl.Series, addr: pl.Series) -> pl.Series:
+        sizes = np.minimum(self.sizes[request.to_numpy()], 1)
+        return pl.Series(addr.name, _cut(self.segments, self.pieces, np.array(addr), sizes)[2])
+
+    def _move(self, lanes: Lanes) -> Accesses:
+        source, nth, addr, keys = self.parts(lanes.request, lanes.addr)
+        request = lanes.request[source]
+        cut = keys & ((1 << _SIZE_BITS) - 1) != self.sizes[request]
+        request[cut] = self.part_requests[np.searchsorted(self.part_keys, keys[cut])]
+        return Accesses(source, nth, request, addr)
+
+    def _with_allocations(self, events: Events) -> Events:
+        """When an address begins a new life, so does the place to which its data has moved."""
+        rows = np.flatnonzero(self.allocates[events.request] & (events.value > 0))
+        first, last = events.addr[rows], events.addr[rows] + events.value[rows] - np.uint64(1)
+        low = np.searchsorted(self.segments["first"], first)
+        which, nth = repeated(np.maximum(np.searchsorted(self.segments["first"], last, "right") - low, 0))
+        segments, old = self.segments[low[which] + nth], events.take(rows[which])
+        new = make_events(old.stream, old.request, segments["target"], mask=old.mask, value=segments["extent"])
+        return spliced(events, rows[which], new)
+
+
+def moving(program: Program, segments: Array, pieces: Array, owners: Array) -> Plan | None:
+    """The plan that moves these segments for the requests that may own them, or None if that would cut an atomic."""
+    sizes = np.where(owners & matching(program, IS_GLOBAL), program.requests["size"].to_numpy(), 0).astype(np.int64)
+    none = np.empty(0, np.int64)
+    move = AddressMap(
+        np.sort(segments, order="first"), pieces, sizes, matching(program, is_op(Op.ALLOCATE)), none, none
+    )
+    keys = folded(_part_keys(program, move), pl.DataFrame.unique)["key"].sort().to_numpy()
+    keys = keys[keys & ((1 << _SIZE_BITS) - 1) != sizes[keys >> _SIZE_BITS]]
+    if matching(program, IS_STRONG)[keys >> _SIZE_BITS].any():
+        return None
+    parts = program.requests[keys >> _SIZE_BITS].with_columns(size=pl.Series(keys & ((1 << _SIZE_BITS) - 1)))
+    move = replace(move, part_keys=keys, part_requests=program.requests.height + np.arange(len(keys)))
+    return Plan(extended(program.requests, parts), edits=(move,))
+
+
+def relocated(pairs: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+    """Pairs of accesses, at the addresses that they have after the plan."""
+    for move in (edit for edit in plan.edits if isinstance(edit, AddressMap)):
+        pairs = pairs.with_columns(move.moved(pairs[f"{side}request"], pairs[f"{side}addr"]) for side in ("", "other_"))
+    return pairs
+
+
+def _part_keys(program: Program, move: AddressMap) -> Iterator[pl.DataFrame]:
+    for events in rows_of(program, move.sizes > 1):
+        fan_out = move.fan_out(events)
+        rows = np.flatnonzero(fan_out)
+        load = np.cumsum(fan_out[rows] * np.bitwise_count(events.mask[rows])) >> 22
+        for some in np.split(rows, np.flatnonzero(np.diff(load)) + 1):
+            for lanes in spelled(events.take(some)):
+                yield pl.DataFrame({"key": move.parts(lanes["request"].to_numpy(), lanes["addr"].to_numpy())[3]})
+
+
+@compiled
+def _cut(segments: Array, pieces: Array, addr: Array, size: Array) -> tuple[Array, Array, Array, Array]:
+    count = len(addr)
+    while True:
+        source, nth, sizes = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+        moved = np.empty(count, np.uint64)
+        found = 0
+        for lane in range(len(addr)):
+            done, part, follows = 0, -1, np.uint64(0)
+            while part < 0 or done < size[lane]:
+                target, length = _locate(segments, pieces, addr[lane] + np.uint64(done), size[lane] - done)
+                if part < 0 or target != follows:
+                    part += 1
+                    found += 1
+                    if found <= count:
+                        source[found - 1], nth[found - 1], moved[found - 1], sizes[found - 1] = lane, part, target, 0
+                if found <= count:
+                    sizes[found - 1] += length
+                done, follows = done + length, target + np.uint64(length)
+        if found == count:
+            return source, nth, moved, sizes
+        count = found
+
+
+@inlined
+def _locate(segments: Array, pieces: Array, addr: Any, wanted: int) -> tuple[Any, int]:
+    """Where a byte goes, and how many of the wanted bytes go with it."""
+    low, high = 0, len(segments)
+    while low < high:
+        middle = (low + high) // 2
+        if segments[middle].last < addr:
+            low = middle + 1
+        else:
+            high = middle
+    if wanted == 0 or low == len(segments):
+        return addr, wanted
+    segment = segments[low]
+    if addr < segment.first:
+        return addr, np.int64(min(np.uint64(wanted), segment.first - addr))  # type: ignore[return-value]
+    element, offset = divmod(np.int64(addr - segment.first), segment.stride)
+    piece, end = segment.end_piece - 1, segment.stride
+    while pieces[piece].offset > offset:
+        piece, end = piece - 1, pieces[piece].offset
+    new_offset = element * segment.new_stride + pieces[piece].new_offset + offset - pieces[piece].offset
+    return segment.target + np.uint64(new_offset), min(wanted, end - offset, np.int64(segment.last - addr) + 1)

@@ -1,0 +1,87 @@
+"""Edits that treat each lane on its own. Only the instructions that they touch are spelled out and packed again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tracekit_replay.lanes import merge_runs, spell_lanes
+from tracekit_replay.policies.edits.rows import instructions, spliced
+from tracekit_schemas.events import Array, Events, make_events
+from tracekit_schemas.vocabulary import Flag
+
+_ACCESSES_AT_ONCE = 1 << 20
+
+
+class Lanes(NamedTuple):
+    stream: Array
+    lane: Array
+    request: Array
+    addr: Array
+
+
+class Accesses(NamedTuple):
+    """What lanes become. The n-th accesses of an instruction's lanes form its n-th instruction."""
+
+    source: Array  # an index into the lanes, never falling
+    nth: Array
+    request: Array
+    addr: Array
+
+
+def rewrite_lanes(events: Events, fan_out: Array, change: Callable[[Lanes], Accesses]) -> Iterator[Events]:
+    """`fan_out` bounds how many accesses a lane of each row becomes, and is 0 for a row that `change` leaves alone."""
+    if not fan_out.any():
+        yield events
+        return
+    instruction, starts, _ = instructions(events)
+    touched = np.logical_or.reduceat(fan_out > 0, starts)[instruction]
+    load = np.cumsum(np.where(touched, np.maximum(fan_out, 1), 0) * np.bitwise_count(events.mask))
+    cuts = starts[np.flatnonzero(np.diff(load[starts] // _ACCESSES_AT_ONCE, prepend=-1))]
+    for part in map(slice, cuts, [*cuts[1:], events.rows]):
+        yield _rewrite(events.take(part), touched[part], change)
+
+
+def _rewrite(events: Events, touched: Array, change: Callable[[Lanes], Accesses]) -> Events:
+    rows = events.take(np.flatnonzero(touched))
+    row, lane, addr = spell_lanes(rows)
+    accesses = change(Lanes(rows.stream[row], lane, rows.request[row], addr))
+    instruction, starts, _ = instructions(rows)
+    if accesses.nth.any():
+        order = np.lexsort((accesses.nth, instruction[row[accesses.source]]))
+        accesses = Accesses(*(column[order] for column in accesses))
+    row, lane = row[accesses.source], lane[accesses.source]
+    head = starts[instruction[row]]
+    first = np.diff(head, prepend=-1) != 0
+    begins = first | (np.diff(accesses.nth, prepend=-1) != 0)
+    flags = np.where(first, rows.flags[head], np.where(begins, 0, int(Flag.CONTINUES)))
+    work, masks = np.where(first, rows.work[head], 0), np.uint64(1) << lane.astype(np.uint64)
+    runs = merge_runs(
+        make_events(rows.stream[row], accesses.request, accesses.addr, 0, masks, rows.value[row], work, flags)
+    )
+    kept = np.flatnonzero(~touched)
+    places = np.searchsorted(kept, np.flatnonzero(touched)[head[begins]])
+    return spliced(events.take(kept), places[instructions(runs)[0]], runs)
+
+
+@dataclass(frozen=True, eq=False)
+class Retag:
+    """Gives the lanes that start within some spans of addresses other requests."""
+
+    first: Array
+    last: Array
+    copies: Array  # by request: its stand-in, or -1
+
+    def covers(self, addr: Array) -> Array:
+        span = np.searchsorted(self.first, addr, "right") - 1
+        return np.asarray((span >= 0) & (addr <= self.last[span]))
+
+    def rewrite(self, batches: Iterator[Events]) -> Iterator[Events]:
+        for events in batches:
+            yield from rewrite_lanes(events, self.copies[events.request] >= 0, self._retag)
+
+    def _retag(self, lanes: Lanes) -> Accesses:
+        copy, source = self.copies[lanes.request], np.arange(len(lanes.addr))
+        request = np.where((copy >= 0) & self.covers(lanes.addr), copy, lanes.request)
+        return Accesses(source, np.zeros_like(source), request, lanes.addr)

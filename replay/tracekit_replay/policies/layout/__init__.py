@@ -1,0 +1,1 @@
+"""Policies that move data, and the ways of moving it."""

@@ -1,0 +1,108 @@
+"""A copy of contended data for each thread that writes it."""
+
+import numpy as np
+import polars as pl
+
+from tracekit_replay.policies.edits.private_copies import THREAD_BITS, PrivateCopies, datum_of
+from tracekit_replay.policies.layout.ranges import WIDEST_DATUM
+from tracekit_replay.policies.layout.space import FreeSpace, place_copies
+from tracekit_replay.policies.plan import IS_GLOBAL, IS_STRONG, IS_WRITE, TOUCHES_DATA, Plan, Scene, is_op, matching
+from tracekit_replay.policies.survey import distinct, folded, lanes_of, marked, successions
+from tracekit_replay.program import Program
+from tracekit_schemas.events import Array
+from tracekit_schemas.vocabulary import Op, Order, Rmw, Role
+
+_MAX_COPIES = 1 << 22
+_MAX_GATHERING_LOADS = 1 << 28
+_DATUM = TOUCHES_DATA & IS_GLOBAL & (pl.col("size") <= WIDEST_DATUM)
+_IS_LOCK = pl.col("role") != int(Role.NONE)
+_SYNCHRONISES = (
+    _IS_LOCK
+    | is_op(Op.WAIT, Op.CAS)
+    | (is_op(Op.ATOMIC) & (pl.col("rmw") == int(Rmw.EXCHANGE)))
+    | pl.col("order").is_in([int(Order.ACQUIRE), int(Order.RELEASE)])
+)
+_NOTHING = "apart from flags and locks, nothing there is written by several threads"
+_UNPROVEN = "it is right only if the updates commute, and no thread needs a running total or an update's result"
+
+
+def privatize(scene: Scene) -> Plan:
+    program, line, pairs = scene.program, scene.machine.integer("line"), scene.sharing()
+    uses, copies = _private_data(program, _uses(scene, pairs), pairs.filter("is_false")["other_addr"])
+    if copies.is_empty():
+        quiet = not scene.where and pairs.is_empty()
+        return Plan(caveats=("the baseline found no sharing" if quiet else _NOTHING,))
+    touching = marked(program, uses["request"].unique())
+    gathers = _gathering(program, touching)
+    counts = copies.group_by("datum").len()
+    loads = uses.filter(gathers[uses["request"].to_numpy()]).join(counts, on="datum")
+    if copies.height > _MAX_COPIES or (loads["count"] * loads["len"]).sum() > _MAX_GATHERING_LOADS:
+        return Plan(caveats=(f"{copies.height:,} copies, with the loads that read them all, are too many to replay",))
+    targets, regions = place_copies(program, copies.with_columns(copy="thread"), FreeSpace(program), line, line)
+    data = copies.unique("datum", maintain_order=True)
+    keys = (copies["datum"].rank("dense").to_numpy().astype(np.int64) - 1) << THREAD_BITS | copies["thread"].to_numpy()
+    sizes = program.requests["size"].to_numpy().astype(np.int64) * touching
+    edit = PrivateCopies(data["first"].to_numpy(), data["last"].to_numpy(), keys, targets, sizes, gathers)
+    added = len(np.unique(targets // np.uint64(line))) * line - int((data["last"] - data["first"] + 1).sum())
+    return Plan(regions=regions, edits=(edit,), unproven=_UNPROVEN, bytes_added=added)
+
+
+def _uses(scene: Scene, pairs: pl.DataFrame) -> pl.DataFrame:
+    """Who touches the candidates: addr, request, count and, for a write, thread. Named data counts as a whole."""
+    program, symbol = scene.program, scene.program.requests["symbol"]
+    if scene.where:
+        chosen = scene.pick(_DATUM)
+        whole, addresses = np.zeros_like(chosen), distinct(program, chosen, "addr")["addr"]
+    else:
+        contended = symbol.gather(pl.concat([pairs["request"], pairs["other_request"]])).unique()
+        whole = (symbol.is_in(contended.implode()) & (symbol != 0)).to_numpy()
+        addresses = pl.concat([pairs["addr"], pairs["other_addr"]]).unique()
+    wanted, writes = matching(program, _DATUM), matching(program, IS_WRITE)
+    if not scene.where:
+        wanted = wanted & ~_lock_fields(program)
+
+    def counted(lanes: pl.DataFrame) -> pl.DataFrame:
+        lanes = lanes.filter(pl.Series(whole[lanes["request"].to_numpy()]) | pl.col("addr").is_in(addresses.implode()))
+        thread = pl.when(pl.Series(writes[lanes["request"].to_numpy()])).then("thread")
+        return lanes.select("addr", "request", thread=thread, count=np.ones(lanes.height, np.int64))
+
+    parts = map(counted, lanes_of(program, wanted & (addresses.len() > 0)))
+    return folded(parts, lambda part: part.group_by("addr", "request", "thread").agg(pl.col("count").sum()))
+
+
+def _lock_fields(program: Program) -> Array:
+    """The requests to arrays of locks, whose owner and count fields are part of the lock."""
+    region = program.symbols["region"].gather(program.requests["symbol"])
+    arrays = program.regions.filter(pl.col("stride") < pl.col("size"))["name"].implode()
+    locks = region.filter(matching(program, _IS_LOCK)).implode()
+    return (region.is_in(locks) & region.is_in(arrays)).fill_null(False).to_numpy()
+
+
+def _private_data(program: Program, uses: pl.DataFrame, falsely_shared: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The uses of the data that gets copies, with `datum`; and the copies: datum, thread, request, first, last."""
+    kinds = program.requests.select(
+        "size", synchronises=_SYNCHRONISES, sets=is_op(Op.STORE) & IS_STRONG, updates=is_op(Op.ATOMIC)
+    )
+    uses = uses.hstack(kinds[uses["request"]]).with_columns(last=pl.col("addr") + pl.col("size") - 1).sort("addr")
+    apart = (pl.col("addr") > pl.col("last").cum_max().shift()).fill_null(True)
+    spans = uses.drop_nulls("thread").group_by(apart.cum_sum().alias("run"), maintain_order=True)
+    data = spans.agg(first=pl.min("addr"), last=pl.max("last"))
+    if data.is_empty():
+        return uses, data
+    columns = (data["first"], data["last"], uses["addr"], uses["size"].cast(pl.Int64))
+    uses = uses.with_columns(datum=datum_of(*(column.to_numpy() for column in columns))).filter(pl.col("datum") >= 0)
+    is_flag = pl.col("synchronises").any() | (pl.col("sets").any() & ~pl.col("updates").any())
+    contended = (pl.col("thread").drop_nulls().n_unique() > 1) | pl.col("addr").is_in(falsely_shared.implode()).any()
+    uses = uses.filter((contended & ~is_flag).over("datum"))
+    copies = uses.drop_nulls("thread").group_by("datum", "thread").agg(pl.min("request")).sort("datum", "thread")
+    return uses, copies.hstack(data.select("first", "last")[copies["datum"]])
+
+
+def _gathering(program: Program, touching: Array) -> Array:
+    """The loads that want the total. The others are the first half of an update, such as `count += 1`."""
+    loads = touching & matching(program, is_op(Op.LOAD))
+    stores = touching & matching(program, is_op(Op.STORE))
+    pairs = successions(program, touching & stores.any())
+    feeds = pl.col("same_addr") & pl.col("next").is_in(np.flatnonzero(stores).tolist())
+    mostly = pairs.group_by("request").agg(feeds=pl.col("count").filter(feeds).sum() * 2 > pl.col("count").sum())
+    return loads & ~marked(program, mostly.filter("feeds")["request"])
