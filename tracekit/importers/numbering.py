@@ -25,7 +25,7 @@ class Numbering:
         return self._keys[: self._count]
 
     def numbers(self, first: ArrayLike, second: ArrayLike) -> Array:
-        first, second = _words(first), _words(second)
+        first, second = map(_words, np.broadcast_arrays(first, second))
         numbers, row = np.empty(len(first), np.uint32), 0
         while True:
             row, self._count = _number(first, second, numbers, row, self._keys, self._slots, self._count)

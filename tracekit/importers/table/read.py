@@ -12,6 +12,7 @@ from tracekit.importers.numbering import Lookup
 from tracekit.importers.table.columns import GPU_COLUMNS
 from tracekit.importers.table.numbers import RoundingWatch, whole_numbers
 from tracekit.importers.table.requests import Requests
+from tracekit.importers.table.runs import Runs, find_runs
 from tracekit.importers.table.sources import Batch, is_table, read_batches
 from tracekit.importers.table.warps import Warps
 from tracekit.store.writer import TraceWriter
@@ -41,9 +42,9 @@ def read(paths: Sequence[Path], writer: TraceWriter) -> None:
         decoded = _decode(chain([first], batches), requests, writer)
         if writer.kind == "cpu":
             threads = Lookup(lambda number, _: writer.thread(number))
-            for batch, request, _, addr, work in decoded:
-                numbers = whole_numbers(batch, "thread")
-                writer.write(make_events(threads(numbers, numbers), request, addr, work=work))
+            for runs, request, _, work, addr in decoded:
+                stream = runs.spread(threads(whole_numbers(runs.heads, "thread"), 0))
+                writer.write(make_events(stream, runs.spread(request), addr, work=runs.spread(work)))
             return
         with writer.scratch_file() as scratch:
             warps = Warps(writer, scratch)
@@ -54,17 +55,18 @@ def read(paths: Sequence[Path], writer: TraceWriter) -> None:
 
 def _decode(
     batches: Iterator[Batch], requests: Requests, writer: TraceWriter
-) -> Iterator[tuple[Batch, Array, Array, Array, Array]]:
-    """Each batch with its requests, ops, addresses and work."""
+) -> Iterator[tuple[Runs, Array, Array, Array, Array]]:
+    """Each batch's runs with their requests, ops and work, and the address of each row."""
     rounding, unseen = RoundingWatch(), set(_UNSEEN)
     for batch in batches:
         if _kind(batch) not in (None, writer.kind):
             raise batch.error(0, "CPU threads and GPU lanes are mixed from about here: a table has one or the other")
-        request, op, size = requests.of(batch)
-        addr = _addresses(batch, size)
+        runs = find_runs(batch)
+        request, op, size = requests.of(runs.heads)
+        addr = _addresses(batch, runs.spread(size))
         rounding.look(batch, addr)
         unseen = {column for column in unseen if not batch.has(column)}
-        yield batch, request, op, addr, whole_numbers(batch, "work", np.iinfo(np.uint32).max)
+        yield runs, request, op, whole_numbers(runs.heads, "work", np.iinfo(np.uint32).max), addr
     rounding.conclude()
     writer.cannot_see(Blind.DEPENDENCIES, "A table does not show which instructions wait for a load.")
     for column in sorted(unseen):

@@ -49,23 +49,19 @@ class Requests:
         columns = [column for column in REQUEST_COLUMNS if column in batch.rows.columns]
         if not columns:
             raise batch.error(0, "op is empty")
-        # The lanes of a warp agree, so most rows repeat the one before.
-        changed = pl.any_horizontal(pl.col(columns).ne_missing(pl.col(columns).shift())) | (pl.col("row") == 0)
-        heads = batch.rows.select(columns).with_row_index("row").filter(changed)
-        starts = heads["row"].to_numpy()
-        first = heads.with_row_index().select(pl.col("index").first().over(columns)).to_series().to_numpy()
+        rows = batch.rows.select(columns)
+        first = rows.with_row_index().select(pl.col("index").first().over(columns)).to_series().to_numpy()
         distinct = np.flatnonzero(first == np.arange(len(first)))
         answers = np.empty((3, len(first)), np.uint32)
-        for head, (row, *cells) in zip(distinct, heads[distinct].iter_rows(), strict=True):
+        for row, cells in zip(distinct, rows[distinct].iter_rows(), strict=True):
             key = (*columns, *cells)
             if key not in self._known:
                 try:
                     self._known[key] = self._declare(dict(zip(columns, cells, strict=True)))
                 except TracekitError as error:
                     raise batch.error(row, str(error)) from None
-            answers[:, head] = self._known[key]
-        lengths = np.diff(starts, append=batch.rows.height)
-        request, op, size = (answer.take(first).repeat(lengths) for answer in answers)
+            answers[:, row] = self._known[key]
+        request, op, size = answers.take(first, axis=1)
         return request, op, size
 
     def _declare(self, cells: Mapping[str, Any]) -> tuple[int, int, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import SupportsInt
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,7 +21,7 @@ from tracekit_replay.progress import Advance
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.vocabulary import Severity
 
-PARQUET_BATCH_ROWS = 1 << 18
+PARQUET_BATCH_ROWS = 1 << 17
 _PARQUET = b"PAR1"
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _JSON_KEY = re.compile(rb'"([^"]{1,24})"\s*:')
@@ -144,7 +145,7 @@ def _parquet(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batc
                 if (batch := next(batches, None)) is None:
                     return
                 batch.validate(full=True)
-            rows = pl.DataFrame(batch).rename(known).with_row_index(LINE, done % (1 << 31) + 1)
+            rows = pl.DataFrame(batch).rename(known).with_columns(pl.Series(LINE, np.arange(done, done + len(batch)) + 1))
             done += rows.height
             advance(path.stat().st_size * rows.height / max(file.metadata.num_rows, 1))
             yield Batch(path, rows.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None)), is_text=False)

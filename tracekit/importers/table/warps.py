@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tracekit.importers.numbering import Numbering
 from tracekit.importers.table.numbers import whole_numbers
+from tracekit.importers.table.runs import Runs
 from tracekit.importers.table.sources import Batch
 from tracekit.store.writer import TraceWriter
 from tracekit_replay.jit import compiled
@@ -44,24 +45,27 @@ class Warps:
         self._warp_size = 32
         self._open = make_events([], [])  # the lanes of the last instruction, which the next batch may continue
         self._open_instr: object = None
-        self._open_op = -1
 
-    def add(self, batch: Batch, request: Array, op: Array, addr: Array, work: Array) -> None:
-        launch = whole_numbers(batch, "launch", _LOW)
-        device = whole_numbers(batch, "device", limits.MAX_DEVICES - 1)
-        block, warp = whole_numbers(batch, "block", _LOW), whole_numbers(batch, "warp", limits.MAX_WARPS - 1)
-        lane = whole_numbers(batch, "lane", limits.MAX_LANES - 1)
+    def add(self, runs: Runs, request: Array, op: Array, work: Array, addr: Array) -> None:
+        """`addr` is given for each row, and the others for each run."""
+        heads = runs.heads
+        launch, device = whole_numbers(heads, "launch", _LOW), whole_numbers(heads, "device", limits.MAX_DEVICES - 1)
+        block, warp = whole_numbers(heads, "block", _LOW), whole_numbers(heads, "warp", limits.MAX_WARPS - 1)
         stream = self._warps.numbers(launch << _HALF | device, block << _HALF | warp)
         if len(self._warps.keys) > limits.MAX_WARPS:
-            raise batch.error(int(stream.argmax()), f"more than {limits.MAX_WARPS:,} warps, which is the limit")
+            raise heads.error(stream.argmax(), f"more than {limits.MAX_WARPS:,} warps, which is the limit")
+        self._note_launches(heads, launch, device)
+        lane = whole_numbers(runs.lanes, "lane", limits.MAX_LANES - 1)
         if lane.max() >= 32:
             self._warp_size = 64
-        self._note_launches(batch, launch, device)
-        joined = self._same_instr(batch)
-        joined[1:] &= op[1:] == op[:-1]
-        joined[0] &= op[0] == self._open_op
-        self._open_op = op[-1]
-        lanes = make_events(stream, request, addr, mask=np.uint64(1) << lane, work=work, flags=joined)
+        lanes = make_events(
+            runs.spread(stream),
+            runs.spread(request),
+            addr,
+            mask=np.uint64(1) << lane,
+            work=runs.spread(work.astype(np.uint32)),
+            flags=self._joined(runs, op),
+        )
         lanes = concat_events([self._open, lanes])
         flags, last = _instructions(lanes)
         lanes = make_events(*lanes._replace(flags=flags, work=lanes.work * (flags == 0)))
@@ -85,17 +89,21 @@ class Warps:
         if lanes.rows:
             self._spool.write_batch(pa.record_batch(list(merge_runs(lanes)), schema=EVENTS))
 
-    def _same_instr(self, batch: Batch) -> Array:
-        if not batch.has("instr"):
+    def _joined(self, runs: Runs, op: Array) -> Array:
+        """Whether each row has the `instr` and the op of the one before."""
+        heads, before = runs.heads, self._open_instr
+        if not heads.has("instr"):
             self._open_instr = None
-            return np.zeros(batch.rows.height, np.bool_)
-        instr = batch.rows["instr"]
-        if not batch.is_text and not instr.dtype.is_numeric():
+            return np.zeros(runs.lanes.rows.height, np.bool_)
+        instr = heads.rows["instr"]
+        if not instr.dtype.is_numeric():
             instr = instr.cast(pl.String).replace("", None)
-        same = (instr == instr.shift()).fill_null(False).to_numpy(writable=True)
-        same[0] = instr[0] is not None and instr[0] == self._open_instr
-        self._open_instr = instr[-1]
-        return same
+        continues = (instr == instr.shift()).fill_null(False).to_numpy() & (op == np.roll(op, 1))
+        continues[0] = instr[0] is not None and (instr[0], op[0]) == before
+        self._open_instr = (instr[-1], op[-1])
+        joined = runs.spread(instr.is_not_null().to_numpy())
+        joined[runs.lengths.cumsum() - runs.lengths] = continues
+        return joined
 
     def _note_launches(self, batch: Batch, launch: Array, device: Array) -> None:
         rows = pl.DataFrame({"launch": launch, "device": device}).with_row_index("row")
