@@ -1,12 +1,24 @@
 BIN := .venv/bin
+INSTALLED := .venv/installed
 READY := .venv/ready
 
-.PHONY: test lint test-bounds
+.PHONY: test demo lint test-bounds
 
-$(READY): pyproject.toml
+$(INSTALLED): pyproject.toml
 	python3 -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable .
 	touch $@
+
+# pycachesim is built from C. Without a compiler, the tests that use it skip.
+$(READY): $(INSTALLED)
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	-$(BIN)/pip install --quiet --editable ".[oracle]"
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/tracekit ingest fixtures/lackey/counters-sched.log.xz -o build/demo --force
+	$(BIN)/tracekit replay build/demo --policy pad
+	$(BIN)/tracekit report build/demo -o "$(CURDIR)/build/demo.html" --force
 
 lint: $(READY)
 	$(BIN)/ruff check .
