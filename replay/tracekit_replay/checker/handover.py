@@ -1,0 +1,133 @@
+"""The flag that was meant to order two accesses, and the fences and barriers around it, from the log."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tracekit_replay.checker.layout import Layout
+from tracekit_replay.checker.state import LOG_ENTRIES
+from tracekit_schemas.events import Array
+from tracekit_schemas.vocabulary import Op
+
+MOST_READS = 16  # of the later thread's block, that are tried as the flag
+
+
+class Access(NamedTuple):
+    request: int
+    thread: int
+    time: int
+
+
+@dataclass(frozen=True)
+class Side:
+    """One end of a hand-over. Each field is a request, and None where there is no such operation."""
+
+    flag: int
+    alone: bool  # another thread uses the flag, and no barrier joins it to the access
+    fences: tuple[int, ...]  # those of the flag's thread that lie between the access and the flag
+    past_flag: int | None  # a fence on the far side of the flag
+    past_access: int | None  # a fence on the far side of the access, or of the barrier
+
+
+@dataclass(frozen=True)
+class Handover:
+    sender: Side
+    receiver: Side
+    overwrite: int | None  # a store that replaces the flag before it is read
+
+
+class Log:
+    """The entries that the ring still holds, in order. They are named by their index here."""
+
+    def __init__(self, ring: Array, logged: int, layout: Layout, meanings: Array) -> None:
+        self.forgotten = max(logged - LOG_ENTRIES, 0)
+        self._entries = np.roll(ring, -logged) if self.forgotten else ring[:logged]
+        self._meanings, self._span = meanings, layout.span
+        self._by_warp = np.argsort(self._entries["first"], kind="stable")
+        self._warps = self._entries["first"][self._by_warp]
+        writes = np.flatnonzero(meanings["writes"][self._entries["request"]])
+        self._by_flag = writes[np.argsort(self._entries["addr"][writes], kind="stable")]
+        self._flags = self._entries["addr"][self._by_flag]
+
+    def handovers(
+        self, earlier: Access, later: Access, logged: int, senders: range, receivers: range
+    ) -> Iterator[Handover]:
+        """Flags that `senders` write after the earlier access, and `receivers` read before the later one."""
+        now = logged - self.forgotten
+        entries, meanings = self._entries, self._meanings
+        reads = self._of(receivers)
+        reads = reads[(reads < now) & meanings["observes"][entries["request"][reads]]]
+        begin = self._last_before(earlier)
+        for read in reads[::-1][:MOST_READS]:
+            writes = self._writes_seen(read)
+            sent = writes[(writes > begin) & self._made_by(writes, senders)]
+            own = sent[self._made_by(sent, range(earlier.thread, earlier.thread + 1))]
+            for write in (own if len(own) else sent)[-1:]:
+                stores = writes[(writes > write) & ~meanings["reads"][entries["request"][writes]]]
+                sender = self._side(earlier, begin, write, "releases")
+                receiver = self._side(later, now, read, "acquires")
+                yield Handover(sender, receiver, self._request(stores[:1]))
+
+    def _side(self, access: Access, place: int, flag: int, role: str) -> Side:
+        """`place` is the nearest entry of the access's warp on its far side from the flag.
+
+        The receiver's positions are negated, so that on both sides the access comes first and the flag last.
+        """
+        entries, sign = self._entries, 1 if role == "releases" else -1
+        user = int(entries["first"][flag]) + int(entries["lanes"][flag].astype(np.uint64)).bit_length() - 1
+        own = self._of(range(user, user + 1))[::sign]
+        barrier = None if user == access.thread else self._barrier_between(access.thread, place, own, flag, sign)
+        place = place if barrier is None else barrier
+        meanings = self._meanings[entries["request"][own]]
+        fences = own[(meanings["op"] == Op.FENCE) & meanings[role]]
+        beyond = own[sign * own > sign * flag][:2]
+        return Side(
+            flag=int(entries["request"][flag]),
+            alone=user != access.thread and barrier is None,
+            fences=tuple(entries["request"][fences[(sign * fences > sign * place) & (sign * fences < sign * flag)]]),
+            past_flag=self._request(beyond[np.isin(beyond, fences)]),
+            past_access=self._request(fences[sign * fences <= sign * place][-1:]),
+        )
+
+    def _barrier_between(self, thread: int, place: int, own: Array, flag: int, sign: int) -> int | None:
+        """The arrival of the flag's thread, whose entries are `own`, at the barrier that is next to the access."""
+        theirs = self._of(range(thread, thread + 1))[::sign]
+        ops, their_ops = (self._meanings["op"][self._entries["request"][found]] for found in (own, theirs))
+        met = own[(ops == Op.WARP_BARRIER) & np.isin(own, theirs) & (sign * own > sign * place)][:1].tolist()
+        # The k-th arrivals of a block's warps are one barrier.
+        arrivals, passed = np.sort(own[ops == Op.BARRIER]), theirs[their_ops == Op.BARRIER]
+        nearest = int((passed <= place).sum()) if sign > 0 else int((passed < place).sum()) - 1
+        met += arrivals[nearest : nearest + 1].tolist() if nearest >= 0 else []
+        return min((one for one in met if sign * one < sign * flag), key=lambda one: sign * one, default=None)
+
+    def _of(self, threads: range) -> Array:
+        low, high = np.searchsorted(self._warps, np.array([threads.start & -self._span, threads.stop], np.int32))
+        found = np.sort(self._by_warp[low:high])
+        return found[self._made_by(found, threads)]
+
+    def _made_by(self, found: Array, threads: range) -> Array:
+        """`threads` is one lane, or whole warps."""
+        first, lanes = self._entries["first"][found], self._entries["lanes"][found]
+        if len(threads) == 1:
+            lane = threads.start % self._span
+            return np.asarray((first == threads.start - lane) & (lanes >> lane & 1 == 1))
+        return np.asarray((threads.start <= first) & (first < threads.stop))
+
+    def _last_before(self, access: Access) -> int:
+        first = access.thread & -self._span
+        own = self._of(range(first, first + self._span))
+        return int(own[self._entries["time"][own] < access.time].max(initial=-1))
+
+    def _writes_seen(self, read: int) -> Array:
+        """The writes of a flag, up to the one that a read saw."""
+        entry = self._entries[read]
+        low, high = np.searchsorted(self._flags, entry["addr"]), np.searchsorted(self._flags, entry["addr"], "right")
+        writes = self._by_flag[low:high]
+        if self._meanings["op"][entry["request"]] == Op.WAIT:
+            return writes[self._entries["ordinal"][writes] <= entry["ordinal"]]
+        return writes[writes < read]
+
+    def _request(self, found: Array) -> int | None:
+        return int(self._entries["request"][found[0]]) if len(found) else None

@@ -1,0 +1,36 @@
+"""What a trace's blind spots leave of a verdict."""
+
+from tracekit_replay.program import Program
+from tracekit_schemas.vocabulary import Blind, Op
+
+# Each hides a conflict or an edge, so neither `safe` nor `race` would be sound.
+_FATAL = {
+    Blind.SAMPLED: "the trace holds only samples",
+    Blind.THREADS: "the trace does not say which thread made each access",
+    Blind.SYNCHRONISATION: "the trace does not show all synchronisation",
+    Blind.DROPPED: "events are missing from the trace",
+    Blind.SIZES: "the trace does not say which bytes each access covers",
+}
+
+UNRECORDED_HANDOVER = (
+    "Safety is unknown where threads hand over through memory, as the trace does not show which write each read saw."
+)
+HIDDEN_ATOMICS = (
+    "Safety is unknown: threads share data with nothing to order it, but in this trace an atomic load or store looks "
+    "like a plain one."
+)
+
+
+def why_unknown(program: Program) -> str | None:
+    """The reason, if no pass over the rows could give a verdict."""
+    return next((f"Safety is unknown: {reason}." for blind, reason in _FATAL.items() if blind in program.blind), None)
+
+
+def shows_handovers(program: Program) -> bool:
+    unknown_outcomes = Blind.CAS_OUTCOMES in program.blind and (program.requests["op"] == Op.CAS).any()
+    return Blind.INTERLEAVING not in program.blind and not unknown_outcomes
+
+
+def hides_atomics(program: Program) -> bool:
+    """A GPU's instructions show what took effect. On a CPU an acquire or a release is an ordinary move."""
+    return program.kind == "cpu" and Blind.ORDERS in program.blind
