@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tracekit.analysis.sweep import sweep as sweep
     from tracekit.emulator.run import emulate as emulate
     from tracekit.importers.ingestion import ingest as ingest
+    from tracekit.recorders.record import Recording as Recording
+    from tracekit.recorders.record import record as record
     from tracekit.reporting.report import Report as Report
     from tracekit.reporting.report import report as report
     from tracekit.runs.replay import replay as replay
@@ -44,6 +46,8 @@ _HOMES = {
     "replay": "tracekit.runs.replay",
     "emulate": "tracekit.emulator.run",
     "ingest": "tracekit.importers.ingestion",
+    "Recording": "tracekit.recorders.record",
+    "record": "tracekit.recorders.record",
     "Trace": "tracekit.store.trace",
 }
 

@@ -1,0 +1,96 @@
+"""A type as its user thinks of it: fields and elements, without the insides of library types."""
+
+from dataclasses import dataclass, replace
+
+from tracekit.binary.dwarf import Entry, declared_at, location_of, name_of, type_of, value_of
+
+RECORDS = ("DW_TAG_structure_type", "DW_TAG_class_type")
+POINTERS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
+_POINTER_BYTES = 8
+_FLOAT_ENCODING = 4
+
+
+@dataclass(frozen=True)
+class Shape:
+    size: int  # 0 for an array of unknown length
+    fields: tuple["Field", ...] = ()
+    element: "Shape | None" = None
+    is_float: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it ends in a flexible array."""
+        return bool(self.fields) and self.fields[-1].shape.element is not None and not self.fields[-1].shape.size
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str  # empty for a base class, an anonymous member or a library's own
+    offset: int
+    shape: Shape
+    declared: str | None
+
+
+def shape_of(kind: Entry | None) -> Shape:
+    if kind is None:
+        return Shape(0)
+    if kind.tag == "DW_TAG_array_type":
+        return _array_shape(kind)
+    size = value_of(kind, "DW_AT_byte_size") or (_POINTER_BYTES if kind.tag in POINTERS else 0)
+    if kind.tag not in RECORDS:
+        return Shape(size, is_float=value_of(kind, "DW_AT_encoding") == _FLOAT_ENCODING)
+    if name_of(kind).startswith(("__aligned_buffer<", "__aligned_membuf<")):  # raw storage, as in a list's node
+        return shape_of(template_type(kind))
+    fields = sorted(filter(None, map(_field, kind.iter_children())), key=lambda field: field.offset)
+    if any(field.name or field.shape.fields or field.shape.element for field in fields):
+        return Shape(size, tuple(fields))
+    return Shape(size, is_float=len(fields) == 1 and fields[0].shape.is_float)
+
+
+def template_type(entry: Entry) -> Entry | None:
+    return type_of(next((part for part in entry.iter_children() if part.tag == "DW_TAG_template_type_param"), None))
+
+
+def _array_shape(kind: Entry) -> Shape:
+    shape = shape_of(type_of(kind))
+    for span in reversed([child for child in kind.iter_children() if child.tag == "DW_TAG_subrange_type"]):
+        count, last = _constant(span, "DW_AT_count"), _constant(span, "DW_AT_upper_bound")
+        count = count or (0 if last is None else last + 1)
+        shape = Shape(shape.size * count, element=shape if shape.size else None)
+    return shape
+
+
+def _field(member: Entry) -> Field | None:
+    if member.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or "DW_AT_declaration" in member.attributes:
+        return None
+    kind, name, declared = type_of(member), name_of(member), declared_at(member)
+    shape = shape_of(kind)
+    if (placed := _placed(member, shape)) is None or kind is None:
+        return None
+    if member.tag == "DW_TAG_inheritance" and shape.size == 1 and not shape.fields:
+        return None  # an empty base takes no room
+    if not name and kind.tag == "DW_TAG_union_type":
+        name = name_of(next(kind.iter_children(), None))
+    if name.startswith("_") and declared is None:
+        name = ""
+        if shape.element is not None and shape.element.size == 1:
+            shape = Shape(shape.size)
+    return Field(name, placed[0], replace(shape, size=placed[1]), declared)
+
+
+def _placed(member: Entry, shape: Shape) -> tuple[int, int] | None:
+    """Its offset and size in bytes. A virtual base has no fixed place."""
+    offset = _constant(member, "DW_AT_data_member_location")
+    if offset is None and (place := location_of(member, "DW_AT_data_member_location")):
+        offset = place[1]
+    if (bits := _constant(member, "DW_AT_bit_size")) is None:
+        return None if offset is None else (offset, shape.size)
+    first = _constant(member, "DW_AT_data_bit_offset")
+    if first is None:
+        first = 8 * ((offset or 0) + shape.size) - (_constant(member, "DW_AT_bit_offset") or 0) - bits
+    return first // 8, (first % 8 + bits + 7) // 8
+
+
+def _constant(entry: Entry, attribute: str) -> int | None:
+    found = entry.attributes.get(attribute)
+    return None if found is None or ("data" not in found.form and "const" not in found.form) else int(found.value)

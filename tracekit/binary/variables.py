@@ -1,0 +1,50 @@
+"""A program's global and static variables."""
+
+import re
+
+import numpy as np
+
+from tracekit.binary.dwarf import DebugInfo, declared_at, qualified_name, type_of
+from tracekit.binary.elf import Elf, Symbol
+from tracekit.binary.layouts import Layouts
+from tracekit.binary.shapes import Field, Shape, shape_of
+from tracekit.binary.tools import run_tool
+from tracekit_schemas.events import Array
+
+_UNREAD = -1
+
+
+class Variables:
+    """Each one's type is read when an access first falls in it."""
+
+    def __init__(self, elf: Elf, debug: DebugInfo, layouts: Layouts) -> None:
+        self.symbols = elf.variables
+        self.starts = np.array([symbol.addr for symbol in self.symbols], np.uint64)
+        self.sizes = np.array([symbol.size for symbol in self.symbols], np.uint64)
+        self._debug, self._layouts = debug, layouts
+        self._layout = np.full(len(self.symbols), _UNREAD)
+
+    def find(self, addr: Array) -> tuple[Array, Array]:
+        """Which of these addresses in the file lie in a variable, and in which."""
+        variable = np.searchsorted(self.starts, addr, "right") - 1
+        rows = np.flatnonzero(variable >= 0)
+        rows = rows[addr[rows] - self.starts[variable[rows]] < self.sizes[variable[rows]]]
+        return rows, variable[rows]
+
+    def layouts_of(self, variable: Array) -> Array:
+        for number in np.unique(variable[self._layout[variable] == _UNREAD]).tolist():
+            self._layout[number] = self._layouts.add([self._describe(self.symbols[number])])
+        return self._layout[variable]
+
+    def _describe(self, symbol: Symbol) -> Field:
+        if (entry := self._debug.variable_at(symbol.addr)) is not None:
+            shape = shape_of(type_of(entry))
+            sized = shape if shape.size else Shape(symbol.size, element=shape.element)
+            return Field(qualified_name(entry) or symbol.name, 0, sized, declared_at(entry))
+        name = run_tool("c++filt", symbol.name).strip() if symbol.name.startswith("_Z") else stem(symbol.name)
+        return Field(name, 0, Shape(symbol.size), None)
+
+
+def stem(name: str) -> str:
+    """Without the suffix that keeps a static variable apart from others of its name."""
+    return re.sub(r"(\.(lto_priv|llvm|\d+))+$", "", name)

@@ -1,0 +1,58 @@
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Annotated
+
+import typer
+
+from tracekit.cli.app import app
+from tracekit.cli.options import AsJson, Force, Machines, NoAnalyze, Output
+from tracekit.store import DEFAULT_TRACE
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- PROGRAM ARGS...", help="Built with `tracekit cc`.")],
+    output: Output = DEFAULT_TRACE,
+    max_events: Annotated[
+        int | None,
+        typer.Option("--max-events", min=1, metavar="N", help="Drop what follows N events. [default: 50 million]"),
+    ] = None,
+    functions: Annotated[
+        list[str] | None,
+        typer.Option("--function", metavar="NAME", help="Record only within this function. A glob; can be repeated."),
+    ] = None,
+    marked: Annotated[
+        bool, typer.Option("--marked", help="Record only between tracekit_start() and tracekit_stop().")
+    ] = False,
+    machines: Machines = None,
+    no_analyze: NoAnalyze = False,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run your own program, and analyse its trace.
+
+    The exit status is the program's. With --json, the program's output goes to standard error.
+    """
+    from tracekit.cli.captured import finish_capture
+    from tracekit.recorders import record as recording
+
+    with _output_to_standard_error() if as_json else nullcontext():
+        recorded = recording.record(
+            command, output, max_events=max_events, functions=functions or (), marked=marked, force=force
+        )
+    finish_capture(recorded.trace, analyze=not no_analyze, machines=machines or (), as_json=as_json)
+    raise typer.Exit(recorded.exit_status)
+
+
+@contextmanager
+def _output_to_standard_error() -> Iterator[None]:
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,1 @@
+"""Tracing the user's own program."""

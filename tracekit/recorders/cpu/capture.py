@@ -1,0 +1,110 @@
+"""The files that the runtime writes, in the layouts of runtime/capture.h."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tracekit.recorders.cpu.codes import CHUNK_EVENTS, MAX_POINTS
+from tracekit_schemas.events import Array
+from tracekit_schemas.limits import MAX_CPU_THREADS
+
+_COUNTS = (
+    *("max_events", "marked", "filtered", "owner", "other_processes", "stopped_at", "stop_reason", "regions_open"),
+    *("chunks", "logged", "points", "threads", "foreign_threads", "crowded"),
+)
+HEADER = np.dtype([*((name, "<u8") for name in _COUNTS), ("unused", "<u8", 2)])
+TALLY = np.dtype([*((name, "<u8") for name in ("late", "filtered", "folded", "nested")), ("unused", "<u8", 4)])
+POINT = np.dtype(
+    [
+        ("pc", "<u8"),
+        *((name, "u1") for name in ("op", "order", "rmw", "role", "form", "mark")),
+        *(("size", "<u2"), ("parent", "<u4"), ("selected", "u1"), ("steps", "u1")),
+        *(("whole_step", "<i8"), ("float_step", "<f8")),
+    ],
+    align=True,
+)
+EVENT = np.dtype([("stamp", "<u8"), ("addr", "<u8"), ("value", "<u8"), ("point", "<u4"), ("thread", "<u4")])
+
+_TABLE_OFFSET = HEADER.itemsize + MAX_CPU_THREADS * TALLY.itemsize
+_CHUNK_BYTES = CHUNK_EVENTS * EVENT.itemsize
+_WORDS = EVENT.itemsize // 8
+BATCH_CHUNKS = 32
+
+
+class Mapping(NamedTuple):
+    """A module in the program's memory."""
+
+    bias: int
+    low: int
+    high: int
+    path: Path
+
+
+def prepare_capture(folder: Path, *, max_events: int, marked: bool, selected: dict[Path, list[int]] | None) -> None:
+    """`selected` has, for each module, the return addresses that lie in the chosen functions."""
+    header = np.zeros(1, HEADER)
+    header["max_events"], header["marked"], header["filtered"] = max_events, marked, selected is not None
+    header["points"] = 1
+    with (folder / "state").open("wb") as file:
+        file.write(header.tobytes())
+        file.truncate(_TABLE_OFFSET + MAX_POINTS * POINT.itemsize)
+    (folder / "events").touch()
+    for module, addresses in (selected or {}).items():
+        np.array(sorted(addresses), "<u8").tofile(folder / f"events.{module.stat().st_ino}")
+
+
+class Capture:
+    def __init__(self, folder: Path) -> None:
+        self._events = folder / "events"
+        state = folder / "state"
+        self.counts = dict(zip(_COUNTS, np.fromfile(state, HEADER, 1)[0].item(), strict=False))
+        self.threads = min(self.counts["threads"], MAX_CPU_THREADS)
+        tallies = np.fromfile(state, TALLY, MAX_CPU_THREADS, offset=HEADER.itemsize)
+        self.unlogged = {name: int(tallies[name].sum()) for name in ("late", "filtered", "folded", "nested")}
+        self.points = np.fromfile(state, POINT, self.counts["points"], offset=_TABLE_OFFSET)
+        self.past_cap = 0  # logged, but after the last event that is kept; known once `batches` has run
+        listing = folder / "events.modules"
+        entries = [entry.split(b" ", 3) for entry in listing.read_bytes().split(b"\0")[:-1]] if listing.exists() else []
+        self.mappings = [
+            Mapping(int(bias, 16), int(low, 16), int(high, 16), Path(os.fsdecode(path)))
+            for bias, low, high, path in entries
+        ]
+
+    def batches(self) -> Iterator[Array]:
+        """All threads' events by stamp, up to the cap."""
+        room, self.past_cap = self.counts["max_events"], 0
+        for events in self._merged():
+            stop = self.counts["stopped_at"]
+            kept = min(room, int(np.searchsorted(events["stamp"], np.uint64(stop))) if stop else len(events))
+            room -= kept
+            self.past_cap += len(events) - kept
+            if kept:
+                yield events[:kept]
+
+    def _merged(self) -> Iterator[Array]:
+        """Chunks are read in the order of their first stamps, so at most one per thread is ever left over."""
+        with self._events.open("rb", buffering=0) as file:
+            offsets = range(0, self._events.stat().st_size, _CHUNK_BYTES)
+            firsts = ((int.from_bytes(os.pread(file.fileno(), 8, offset), "little"), offset) for offset in offsets)
+            chunks = sorted(chunk for chunk in firsts if chunk[0])
+            pending = np.empty((0, _WORDS), np.uint64)
+            for start in range(0, len(chunks), BATCH_CHUNKS):
+                read = [_read_chunk(file.fileno(), offset) for _, offset in chunks[start : start + BATCH_CHUNKS]]
+                words = np.concatenate([pending, *read])
+                words = words.take(np.argsort(words[:, 0], kind="stable"), axis=0)
+                later = chunks[start + BATCH_CHUNKS : start + BATCH_CHUNKS + 1]
+                ready = int(np.searchsorted(words[:, 0], np.uint64(later[0][0]))) if later else len(words)
+                pending = words[ready:]
+                events = words[:ready].reshape(-1).view(EVENT)
+                # A process that outlives the command may log points that were not there to be read.
+                known = events["point"] < len(self.points)
+                yield events if known.all() else events[known]
+
+
+def _read_chunk(file: int, offset: int) -> Array:
+    """As plain words, which NumPy moves several times faster than records."""
+    words = np.frombuffer(os.pread(file, _CHUNK_BYTES, offset), np.uint64).reshape(-1, _WORDS)
+    return words if words[-1, 0] else words[: np.argmin(words[:, 0])]

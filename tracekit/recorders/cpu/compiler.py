@@ -1,0 +1,149 @@
+"""`tracekit cc` and `tracekit c++`.
+
+The real compiler runs first with the user's own arguments, so messages, dependency files and exit status are its own.
+If that made code, it runs again with instrumentation, and the result takes the first one's place.
+"""
+
+import logging
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from tracekit.recorders.cpu.arguments import Argument, CommandLine, parse, spell
+from tracekit.recorders.cpu.ordinary import embed, ordinary_inputs
+from tracekit.recorders.cpu.toolchain import LIBRARY, SOURCES, find_compiler, runtime_folder
+from tracekit.recorders.process import shell_status
+from tracekit_schemas.errors import TracekitError
+
+# Options that write other files, hide names, or would bring in a second runtime.
+_LEFT_OUT = (
+    *("-M", "-Wp,-M", "-save-temps", "-fdump-", "-fstack-usage", "-ftime-", "-fdebug-prefix-map", "-g", "-Wl,-Map"),
+    *("-Wl,--dependency-file", "-Wl,--strip-", "-flto", "-fsanitize", "-static", "--static"),
+)
+_LEFT_OUT_WHOLE = ("-c", "-s", "-v", "-Wl,-s", "-Wl,-S", "-Wl,-x")
+_INSTRUMENT = (
+    *("-c", "-w", "-g", "-gdwarf-4", "-fsanitize=thread", "-fno-omit-frame-pointer", "-D__TRACEKIT__"),
+    *("-fno-builtin-memcpy", "-fno-builtin-memmove", "-fno-builtin-memset"),
+    # Libraries take their ordinary paths, except where shared_ptr would read two counts as one.
+    *("-U__SANITIZE_THREAD__", "-D_GLIBCXX_TSAN=1"),
+)
+# Merged calls to a hook would put one line's accesses on another.
+_GCC = (
+    "-fno-inline-atomics",
+    "-fno-ipa-icf",
+    "-fno-crossjumping",
+    "-fno-tree-tail-merge",
+    "-fno-reorder-blocks-and-partition",
+)
+_CLANG = ("-mllvm", "-tsan-instrument-read-before-write", "-mllvm", "-enable-tail-merge=false")
+_WRAPPED = ("memcpy", "memmove", "memset", *(f"__atomic_compare_exchange_{size}" for size in (1, 2, 4, 8)))
+
+
+def run_compiler(name: str, words: Sequence[str]) -> int:
+    """Stand in for `cc` or `c++`, and return its exit status."""
+    compiler, line = find_compiler(name), parse(words)
+    if not line.makes_code:
+        return shell_status(subprocess.run([compiler, *words], close_fds=False, check=False).returncode)
+    with TemporaryDirectory(prefix="tracekit-cc-") as scratch:
+        build = _Build(compiler, line, Path(scratch))
+        return build.compile(words) if line.has("-c") else build.link(words)
+
+
+class _Build:
+    def __init__(self, compiler: str, line: CommandLine, scratch: Path) -> None:
+        self._compiler, self._line, self._scratch = compiler, line, scratch
+        self._input = sys.stdin.buffer.read() if any(argument.text == "-" for argument in line.arguments) else None
+        self._kept = [
+            Argument((argument.text.replace("-ffile-", "-fmacro-", 1),))
+            if argument.text.startswith("-ffile-prefix-map")
+            else argument
+            for argument in line.arguments
+            if not argument.text.startswith(_LEFT_OUT) and argument.text not in _LEFT_OUT_WHOLE
+        ]
+
+    def compile(self, words: Sequence[str]) -> int:
+        if status := self._run_ordinary(words):
+            return status
+        for source in self._line.arguments:
+            if source.is_source and (instrumented := self._instrument(source)):
+                embed(instrumented, Path(self._line.output or f"{Path(source.text).stem}.o"), is_object=True)
+        return 0
+
+    def link(self, words: Sequence[str]) -> int:
+        output = Path(self._line.output or "a.out")
+        ordinary = self._ordinary_arguments()
+        has_objects = ordinary != self._line.arguments
+        status = self._run_ordinary(["-o", str(output), *spell(ordinary)] if has_objects else words)
+        if status or not (has_objects or any(argument.is_source for argument in ordinary)):
+            return status
+        arguments = [
+            Argument((str(built),), "none")
+            if argument.is_source and (built := self._instrument(argument))
+            else argument
+            for argument in self._kept
+        ]
+        runtime, linked = runtime_folder(), self._scratch / "linked"
+        wraps = [f"-Wl,--wrap={function}" for function in _WRAPPED]
+        library = ["-Wl,-Bdynamic", str(runtime / LIBRARY), "-Xlinker", f"-rpath={runtime}"]
+        if failure := self._run_quietly("-w", "-o", str(linked), *spell(arguments), "-xnone", *wraps, *library):
+            output.unlink()
+            raise TracekitError(f"{output} links as it is, but not with the recorder: {failure}")
+        embed(linked, output, is_object=False)
+        return 0
+
+    def _ordinary_arguments(self) -> list[Argument]:
+        """With each instrumented object and archive replaced by the ordinary one that it carries."""
+        arguments: list[Argument] = []
+        for argument in self._line.arguments:
+            if argument.is_input and not argument.is_source:
+                inputs = ordinary_inputs(Path(argument.text), self._scratch)
+                arguments += [Argument((str(path),), "none") for path in inputs] or [argument]
+            elif argument.text.startswith("-Wl,"):
+                parts = argument.text.split(",")
+                replaced = [str(path) for part in parts for path in self._ordinary_or_same(part)]
+                arguments.append(Argument((",".join(replaced),)))
+            elif argument.text.startswith("-L"):
+                arguments += [*self._ordinary_folder(Path(argument.text[2:])), argument]
+            else:
+                arguments.append(argument)
+        return arguments
+
+    def _ordinary_or_same(self, word: str) -> Sequence[Path | str]:
+        return (word.endswith((".a", ".o")) and ordinary_inputs(Path(word), self._scratch)) or [word]
+
+    def _ordinary_folder(self, folder: Path) -> list[Argument]:
+        """A folder to search first, so that the linker still chooses between static and shared libraries."""
+        mirror = Path(mkdtemp(dir=self._scratch))
+        for name in {name[1:] if name.startswith(":") else f"lib{name}.a" for name in self._line.values("-l")}:
+            for archive in ordinary_inputs(folder / name, self._scratch)[:1]:
+                archive.rename(mirror / Path(name).name)
+                if (shared := (folder / name).with_suffix(".so")).exists():
+                    (mirror / shared.name).symlink_to(shared.absolute())
+        return [Argument((f"-L{mirror}",))] if any(mirror.iterdir()) else []
+
+    def _instrument(self, source: Argument) -> Path | None:
+        output = Path(mkdtemp(dir=self._scratch)) / "instrumented.o"
+        options = spell([argument for argument in self._kept if not argument.is_input])
+        is_clang = "clang" in Path(self._compiler).name + Path(self._compiler).resolve().name
+        failure = self._run_quietly(
+            *("-include", str(SOURCES / "intrinsics.h"), *options, *_INSTRUMENT, *(_CLANG if is_clang else _GCC)),
+            *("-o", str(output), *spell([source])),
+        )
+        if failure:
+            logging.getLogger("tracekit").warning(
+                "%s compiles as it is, but not with the recorder, so its accesses will be missing: %s",
+                source.text,
+                failure,
+            )
+        return None if failure else output
+
+    def _run_ordinary(self, words: Sequence[str]) -> int:
+        ran = subprocess.run([self._compiler, *words], input=self._input, close_fds=False, check=False)
+        return shell_status(ran.returncode)
+
+    def _run_quietly(self, *words: str) -> str:
+        """What went wrong, if anything did."""
+        ran = subprocess.run([self._compiler, *words], input=self._input, capture_output=True, check=False)
+        return ran.stderr.decode(errors="replace").strip() or "no message" if ran.returncode else ""

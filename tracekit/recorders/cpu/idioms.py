@@ -1,0 +1,80 @@
+"""What a first pass over the whole run shows: which atomics are loops, spins and locks.
+
+The runtime sees an idiom only where the timing happened to show it. Here the verdict spreads to every execution of
+the instruction, so that a recording on one core reads the same as one on many.
+"""
+
+import numpy as np
+import polars as pl
+
+from tracekit.recorders.cpu.capture import Capture
+from tracekit.recorders.cpu.codes import Mark, Step
+from tracekit_replay.progress import stage
+from tracekit_schemas.events import Array
+from tracekit_schemas.vocabulary import Form, Op, Order, Rmw
+
+TAKER_SHIFT = np.uint64(32)
+
+
+class Idioms:
+    """The arrays are by point. A place is the points of one instruction in one call chain."""
+
+    def __init__(self, capture: Capture) -> None:
+        points = self._points = capture.points
+        self._place = np.unique(points[["pc", "parent"]], return_inverse=True)[1]
+        spins = self._at_place((points["op"] == Op.WAIT) & (points["mark"] == Mark.NONE)) > 0
+        self.waits = (points["op"] == Op.WAIT) | (spins & (points["op"] == Op.LOAD) & (points["order"] != Order.PLAIN))
+        self.executions = np.zeros(len(points), np.int64)
+        self.flags = np.zeros(0, np.uint64)  # the addresses that are waited for
+        self._given = np.zeros(len(points), np.int64)
+        self._returned = pl.DataFrame(schema={"addr": pl.UInt64, "taker": pl.UInt64})
+        self.arrivals = pl.DataFrame(schema={"addr": pl.UInt64, "value": pl.UInt64, "arrivals": pl.Int64})
+        self.spawners = np.zeros(0, np.uint64)  # the return addresses of calls that started threads
+        with stage("reading the recording", capture.counts["logged"] or None) as advance:
+            for events in capture.batches():
+                self._note(events)
+                advance(len(events))
+        self.is_cut = bool(capture.past_cap or capture.counts["stopped_at"])
+        self.locks = self._find_locks(capture.threads if self.is_cut else 0)
+        self.lock_words = np.unique(self._returned.filter(self.locks[self._returned["taker"].to_numpy()])["addr"])
+        reloads, loops = (self._at_place(points["form"] == form) > 0 for form in (Form.RELOADING_LOOP, Form.LOOP))
+        self.forms = np.select([self.locks, reloads, loops], [Form.NATIVE, Form.RELOADING_LOOP, Form.LOOP], Form.NATIVE)
+
+    def loop_operation(self, point: int, *, is_float: bool | None) -> tuple[Rmw, bool]:
+        """What a CAS loop computes and whether on floats, judged by its values where the variable's type is unknown."""
+        seen = self._points[(self._place == self._place[point]) & (self._points["steps"] != 0)]
+        steps = int(np.bitwise_or.reduce(seen["steps"]))
+        if not steps & Step.NOT_FLOAT and (is_float or steps & Step.WHOLE_VARIES):
+            constant = not steps & Step.FLOAT_VARIES and np.allclose(seen["float_step"], seen["float_step"][0], 1e-3)
+            return Rmw.ADD if constant else Rmw.UNKNOWN, True
+        constant = not steps & Step.WHOLE_VARIES and len(set(seen["whole_step"].tolist())) == 1
+        return Rmw.ADD if constant and not is_float else Rmw.UNKNOWN, bool(is_float)
+
+    def _note(self, events: Array) -> None:
+        point = events["point"]
+        counts = np.bincount(point, minlength=len(self._points))
+        self.executions += counts
+
+        def where(wanted: Array) -> Array:
+            return events[wanted[point]] if counts[wanted].any() else events[:0]
+
+        self.flags = np.union1d(self.flags, where(self.waits)["addr"])
+        self.spawners = np.union1d(self.spawners, where(self._points["op"] == Op.SPAWN)["addr"])
+        if len(gives := where(self._points["mark"] == Mark.GIVE)):
+            taker = gives["value"] >> TAKER_SHIFT
+            self._given += np.bincount(taker.astype(np.int64), minlength=len(self._points))
+            self._returned = pl.concat([self._returned, pl.DataFrame({"addr": gives["addr"], "taker": taker})]).unique()
+        if len(arrivals := where(self._points["op"] == Op.BARRIER)):
+            found = pl.DataFrame({"addr": arrivals["addr"], "value": arrivals["value"]})
+            found = found.with_columns(arrivals=pl.lit(1, pl.Int64))
+            self.arrivals = pl.concat([self.arrivals, found]).group_by("addr", "value").sum()
+
+    def _find_locks(self, still_held: int) -> Array:
+        """An instruction takes a lock if all it ever does is take a word that the same thread then gives back."""
+        mark = self._points["mark"]
+        taken, given = self._at_place(self.executions * (mark == Mark.TAKE)), self._at_place(self._given)
+        other = self._at_place(self.executions * (mark != Mark.TAKE) * (mark != Mark.FAILED))
+        return np.asarray((given > 0) & (taken - given <= still_held) & (other == 0))
+
+    def _at_place(self, amounts: Array) -> Array:
+        return np.bincount(self._place, amounts)[self._place]

@@ -1,0 +1,185 @@
+/* Each thread's log: chunks of one file, mapped one at a time. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "runtime.h"
+
+enum { STRIPES = 1024, CHUNK_BYTES = CHUNK_EVENTS * sizeof(struct event) };
+
+struct state *state;
+bool forked;
+pthread_key_t thread_key;
+char events_path[4096];
+static struct stripe stripes[STRIPES];
+
+/* Bare system calls throughout: the library's versions are intercepted, or are cancellation points. */
+void *map_zeroes(size_t bytes) {
+    long mapped = syscall(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return mapped == -1 ? NULL : (void *)mapped;
+}
+
+void acquire(int *lock) {
+    for (unsigned spins = 0; *(volatile int *)lock || __atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE); spins++)
+        if (spins < 200)
+            __builtin_ia32_pause();
+        else
+            syscall(SYS_sched_yield);
+}
+
+/* All threads stop at one moment, so that the trace is a whole execution up to there. */
+void stop_recording(unsigned reason, uint64_t stamp) {
+    uint64_t running = 0;
+    if (__atomic_compare_exchange_n(&state->stopped_at, &running, stamp, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        state->stop_reason = reason;
+}
+
+struct thread *new_thread(void) {
+    struct thread *thread = map_zeroes(sizeof *thread);
+    if (!thread) return NULL;
+    uint64_t number = __atomic_fetch_add(&state->threads, 1, __ATOMIC_RELAXED);
+    if (number >= MAX_THREADS) stop_recording(STOP_THREADS, ordered_time());
+    thread->number = number < MAX_THREADS ? number : MAX_THREADS - 1;
+    thread->tally = &state->tallies[thread->number];
+    return thread;
+}
+
+static struct thread *occupy(struct thread *thread) {
+    thread->busy = true;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    return thread;
+}
+
+/* The calling thread, if it is to log. The caller then ends with `leave`. */
+struct thread *enter(void) {
+    if (!state) return NULL;
+    if (forked) {
+        __atomic_fetch_add(&state->other_processes, 1, __ATOMIC_RELAXED);
+        state = NULL;
+        return NULL;
+    }
+    struct thread *thread = this_thread();
+    if (!thread) {
+        if (!(thread = new_thread())) return NULL;
+        __atomic_fetch_add(&state->foreign_threads, 1, __ATOMIC_RELAXED);
+        pthread_setspecific(thread_key, thread);
+    }
+    if (thread->busy) {
+        thread->tally->nested++;
+        return NULL;
+    }
+    /* A loop that began before the stop is followed to its end, which decides whether it was a spin. */
+    if (state->stopped_at && !thread->loop.period) {
+        thread->tally->late++;
+        return NULL;
+    }
+    return occupy(thread);
+}
+
+/* The same for library calls, which threads and processes that run none of the program's code make too. */
+struct thread *enter_library(void) {
+    struct thread *thread = this_thread();
+    return thread && !forked && !thread->busy ? enter() : NULL;
+}
+
+struct stripe *stripe_of(const volatile void *addr) {
+    return &stripes[((uint64_t)addr >> 4) * 0x9E3779B97F4A7C15 >> 54];
+}
+
+/* Ends the caller's turn. The stamp follows the stripe's last one even if the cores' clocks disagree. */
+uint64_t stamp_in(struct stripe *stripe, struct thread *thread) {
+    uint64_t time = ordered_time();
+    stripe->stamp = tick(thread, time > stripe->stamp ? time : stripe->stamp + 1);
+    release(&stripe->lock);
+    return thread->stamp;
+}
+
+/* Space is reserved first, because a full disk under a mapping would kill the program. */
+static struct event *map_chunk(void) {
+    long file = syscall(SYS_openat, AT_FDCWD, events_path, O_RDWR | O_CLOEXEC), mapped = -1;
+    if (file < 0) return NULL;
+    uint64_t offset = __atomic_fetch_add(&state->chunks, 1, __ATOMIC_RELAXED) * CHUNK_BYTES;
+    if (syscall(SYS_fallocate, file, 0, offset, (long)CHUNK_BYTES) == 0 ||
+        (errno == EOPNOTSUPP && syscall(SYS_pwrite64, file, "", 1L, offset + CHUNK_BYTES - 1) == 1))
+        mapped = syscall(SYS_mmap, 0, (long)CHUNK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+    syscall(SYS_close, file);
+    return mapped == -1 ? NULL : (struct event *)mapped;
+}
+
+static bool next_chunk(struct thread *thread, uint64_t stamp) {
+    int saved = errno;
+    struct event *chunk = map_chunk();
+    if (!chunk) {
+        stop_recording(STOP_DISK, stamp);
+        errno = saved;
+        return false;
+    }
+    unsigned carried = thread->chunk ? LOOK_BACK : 0;
+    if (carried) {
+        /* The latest events move along, so that a loop folds the same wherever chunks end. */
+        memcpy(chunk, thread->end - carried, carried * sizeof *chunk);
+        memset(thread->end - carried, 0, carried * sizeof *chunk);
+        syscall(SYS_munmap, thread->chunk, (long)CHUNK_BYTES);
+        if (__atomic_add_fetch(&state->logged, CHUNK_EVENTS - carried, __ATOMIC_RELAXED) >= state->max_events)
+            stop_recording(STOP_CAP, stamp);
+    }
+    thread->chunk = chunk;
+    thread->cursor = chunk + carried;
+    thread->end = chunk + CHUNK_EVENTS;
+    errno = saved;
+    return true;
+}
+
+void append(struct thread *thread, struct event event) {
+    bool late = state->stopped_at && event.stamp >= state->stopped_at;
+    if (late || (thread->cursor == thread->end && !next_chunk(thread, event.stamp))) {
+        thread->tally->late++;
+        return;
+    }
+    struct event *slot = thread->cursor++;
+    slot->addr = event.addr;
+    slot->value = event.value;
+    slot->point = event.point;
+    slot->thread = thread->number;
+    __atomic_store_n(&slot->stamp, event.stamp, __ATOMIC_RELEASE); /* last, in case of a kill */
+}
+
+/* Removes some of the latest events. */
+void retract(struct thread *thread, struct event *from, struct event *to) {
+    memmove(from, to, (thread->cursor - to) * sizeof *from);
+    thread->cursor -= to - from;
+    memset(thread->cursor, 0, (to - from) * sizeof *from);
+}
+
+/* Finds the event's point, and says whether the filters let it through. They only ever stop accesses and fences. */
+bool prepare(struct thread *thread, uint64_t pc, struct what what, struct event *event) {
+    if (!(event->point = point_at(context_of(thread), pc, what))) return false;
+    bool access = what.op <= OP_STORE_FENCE || what.op == OP_WAIT || what.op == OP_FLUSH;
+    if (!access || what.role == ROLE_UNLOCK || what.role == ROLE_UNLOCK_SHARED) return true;
+    if (state->table[event->point].selected && (!state->marked || state->regions_open)) return true;
+    thread->tally->filtered++;
+    return false;
+}
+
+static bool emit_stamped(struct thread *thread, uint64_t pc, struct what what, uint64_t addr, uint64_t value) {
+    struct event event = {thread->stamp, addr, value, 0, 0};
+    if (!prepare(thread, pc, what, &event)) return false;
+    watch(thread, event);
+    return true;
+}
+
+bool emit(struct thread *thread, uint64_t pc, struct what what, uint64_t addr, uint64_t value) {
+    tick(thread, what.op <= OP_STORE ? __builtin_ia32_rdtsc() : ordered_time());
+    return emit_stamped(thread, pc, what, addr, value);
+}
+
+/* For a lock or the like: call it after acquiring and before releasing. */
+bool emit_in_turn(struct thread *thread, uint64_t pc, struct what what, const volatile void *addr) {
+    struct stripe *stripe = stripe_of(addr);
+    acquire(&stripe->lock);
+    stamp_in(stripe, thread);
+    return emit_stamped(thread, pc, what, (uint64_t)addr, 0);
+}

@@ -1,0 +1,127 @@
+/* Threads starting, ending and being joined. */
+#include <errno.h>
+#include <limits.h>
+#include <sys/syscall.h>
+#include <threads.h>
+#include <unistd.h>
+
+#include "runtime.h"
+
+enum { PAGE = 4096 };
+
+static pthread_t handles[MAX_THREADS];
+
+/* A stack may have been an earlier thread's, so it begins a new life like any other block. */
+void begin_thread(struct thread *thread, uint64_t stack_top, uint64_t stack_size) {
+    thread->stack_low = stack_top - stack_size;
+    thread->stack_size = stack_size;
+    handles[thread->number] = pthread_self();
+    emit(thread, thread->spawned_at, WHAT(OP_ALLOCATE, .mark = MARK_STACK), thread->stack_low, stack_size);
+    pthread_setspecific(thread_key, thread);
+}
+
+/* The program's own thread-local destructors may still log, so this one asks to be called again until the last round. */
+void end_thread(void *ending) {
+    struct thread *thread = ending;
+    if (++thread->farewells < PTHREAD_DESTRUCTOR_ITERATIONS) {
+        pthread_setspecific(thread_key, thread);
+        return;
+    }
+    if (!state || forked) return;
+    settle(thread);
+    if (thread->stack_size) emit(thread, 0, WHAT(OP_WORK, .mark = MARK_STACK_END), thread->stack_low, 0);
+    if (thread->chunk) {
+        __atomic_fetch_add(&state->logged, thread->cursor - thread->chunk, __ATOMIC_RELAXED);
+        syscall(SYS_munmap, thread->chunk, CHUNK_EVENTS * sizeof *thread->chunk);
+    }
+    syscall(SYS_munmap, thread, sizeof *thread);
+}
+
+/* glibc keeps a thread's descriptor in the top page of its stack, with its thread-local variables just below. */
+static void *run_thread(void *starting) {
+    struct thread *thread = starting;
+    begin_thread(thread, pthread_self(), thread->stack_size - PAGE);
+    return thread->start(thread->argument);
+}
+
+static size_t stack_size_of(const pthread_attr_t *attributes) {
+    pthread_attr_t defaults;
+    size_t size;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(attributes ?: &defaults, &size);
+    pthread_attr_destroy(&defaults);
+    return size;
+}
+
+static struct thread *log_spawn(uint64_t pc) {
+    struct thread *parent = this_thread(), *child;
+    if (!parent || forked || parent->busy || !(child = new_thread())) return NULL;
+    parent->busy = true;
+    child->spawned_at = program_pc(parent, pc);
+    share_frames(parent, child->spawned_at);
+    emit(parent, child->spawned_at, WHAT(OP_SPAWN), pc, child->number);
+    child->stamp = parent->stamp;
+    leave(parent);
+    return child;
+}
+
+static int create(uint64_t pc, pthread_t *handle, const pthread_attr_t *attributes, void *(*start)(void *),
+                  void *argument) {
+    struct thread *child = log_spawn(pc);
+    if (!child) return REAL(pthread_create)(handle, attributes, start, argument);
+    uint32_t number = child->number;
+    child->start = start;
+    child->argument = argument;
+    child->stack_size = stack_size_of(attributes);
+    int error = REAL(pthread_create)(handle, attributes, run_thread, child);
+    if (!error) __sync_bool_compare_and_swap(&handles[number], 0, *handle);
+    return error;
+}
+
+EXPORT int pthread_create(pthread_t *handle, const pthread_attr_t *attributes, void *(*start)(void *), void *argument) {
+    return create(CALLER, handle, attributes, start, argument);
+}
+
+/* The int that a C11 thread returns travels in the same register as a pointer. */
+EXPORT int thrd_create(thrd_t *handle, thrd_start_t start, void *argument) {
+    int error = create(CALLER, handle, NULL, (void *(*)(void *))(void (*)(void))start, argument);
+    return !error ? thrd_success : error == ENOMEM ? thrd_nomem : thrd_error;
+}
+
+/* Handles are reused, so ask before the join, and take the latest. */
+static long number_of(pthread_t handle) {
+    long number = !state ? 0 : state->threads < MAX_THREADS ? state->threads : MAX_THREADS;
+    while (number-- && handles[number] != handle) continue;
+    return number;
+}
+
+static int joined(uint64_t pc, long number, int error) {
+    struct thread *thread = error || number < 0 ? NULL : enter_library();
+    if (thread) {
+        emit(thread, program_pc(thread, pc), WHAT(OP_JOIN), 0, number);
+        leave(thread);
+    }
+    return error;
+}
+
+#define JOIN(name, parameters, ...)                                                                                    \
+    EXPORT int name parameters {                                                                                       \
+        long number = number_of(handle);                                                                               \
+        return joined(CALLER, number, REAL(name)(__VA_ARGS__));                                                        \
+    }
+
+JOIN(pthread_join, (pthread_t handle, void **result), handle, result)
+JOIN(pthread_tryjoin_np, (pthread_t handle, void **result), handle, result)
+JOIN(pthread_timedjoin_np, (pthread_t handle, void **result, const struct timespec *until), handle, result, until)
+JOIN(thrd_join, (thrd_t handle, int *result), handle, result)
+
+/* A loop that gives up the core is waiting, not working. */
+#define PAUSE(name, parameters, ...)                                                                                   \
+    EXPORT int name parameters {                                                                                       \
+        if (this_thread()) this_thread()->loop.paused = true;                                                          \
+        return REAL(name)(__VA_ARGS__);                                                                                \
+    }
+
+PAUSE(sched_yield, (void))
+PAUSE(usleep, (useconds_t time), time)
+PAUSE(nanosleep, (const struct timespec *time, struct timespec *left), time, left)
