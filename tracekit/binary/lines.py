@@ -37,7 +37,8 @@ def is_library_file(path: str) -> bool:
 
 def frames_at(program: Path, addresses: Iterable[int]) -> dict[int, list[Frame]]:
     """Innermost first. An address that nothing names has no frames."""
-    asked = "".join(f"{address:#x}\n" for address in addresses)
+    # The first time that addr2line meets an inlined C++ function with no linkage name, it gives the outer one's.
+    asked = "".join(f"{address:#x}\n" * 2 for address in addresses)
     answer = run_tool("addr2line", "--addresses", "--functions", "--inlines", "--demangle", "-e", program, text=asked)
     found: dict[int, list[Frame]] = {}
     frames: list[Frame] = []

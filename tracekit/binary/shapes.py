@@ -57,7 +57,7 @@ def _array_shape(kind: Entry) -> Shape:
         count, last = _constant(span, "DW_AT_count"), _constant(span, "DW_AT_upper_bound")
         count = count or (0 if last is None else last + 1)
         shape = Shape(shape.size * count, element=shape if shape.size else None)
-    return shape
+    return Shape(shape.size) if "DW_AT_GNU_vector" in kind.attributes else shape
 
 
 def _field(member: Entry) -> Field | None:

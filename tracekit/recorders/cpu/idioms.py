@@ -14,6 +14,7 @@ from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Form, Op, Order, Rmw
 
 TAKER_SHIFT = np.uint64(32)
+_FLOAT_STEP = 1 << 16  # a float's bits move by more than this when it grows from 0
 
 
 class Idioms:
@@ -44,7 +45,7 @@ class Idioms:
         """What a CAS loop computes and whether on floats, judged by its values where the variable's type is unknown."""
         seen = self._points[(self._place == self._place[point]) & (self._points["steps"] != 0)]
         steps = int(np.bitwise_or.reduce(seen["steps"]))
-        if not steps & Step.NOT_FLOAT and (is_float or steps & Step.WHOLE_VARIES):
+        if not steps & Step.NOT_FLOAT and (is_float or np.abs(seen["whole_step"]).max(initial=0) > _FLOAT_STEP):
             constant = not steps & Step.FLOAT_VARIES and np.allclose(seen["float_step"], seen["float_step"][0], 1e-3)
             return Rmw.ADD if constant else Rmw.UNKNOWN, True
         constant = not steps & Step.WHOLE_VARIES and len(set(seen["whole_step"].tolist())) == 1

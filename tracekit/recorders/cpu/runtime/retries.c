@@ -111,7 +111,7 @@ void log_update(struct thread *thread, uint64_t pc, struct what what, uint64_t a
         what.mark = MARK_GIVE;
     else if (!change.ok || test_and_set_failed)
         what.mark = MARK_FAILED;
-    else if (can_take && !change.before && change.after)
+    else if (can_take && !change.before && change.after && what.order != ORDER_RELEASE)
         what.mark = MARK_TAKE;
     if (!change.ok) what.order = change.failure_order;
     if (!prepare(thread, pc, what, &event)) return;
@@ -120,6 +120,7 @@ void log_update(struct thread *thread, uint64_t pc, struct what what, uint64_t a
         change.ok = what.mark != MARK_FAILED;
         event.value = absorb_earlier(thread, pc, &what, addr, change);
         if (what.op != OP_CAS) what.form = FORM_NATIVE;
+        if (what.mark == MARK_GIVE && what.form != FORM_NATIVE) what.mark = MARK_NONE; /* a pop, not an unlock */
         event.point = point_at(context_of(thread), pc, what) ?: event.point;
     }
     if (what.op == OP_CAS && change.ok) note_step(&state->table[event.point], change);
