@@ -14,6 +14,7 @@ class Format:
 
 # They are tried in this order, so those with the loosest signatures come last.
 FORMATS = (
+    Format("cuda", "Dump of tracekit's CUDA recorder", "tracekit.importers.cuda_dump.read"),
     Format("accelsim", "Accel-Sim SASS trace: a kernel file, list or folder", "tracekit.importers.accelsim.read"),
     Format("nvbit-mem-trace", "Output of NVBit's mem_trace tool", "tracekit.importers.nvbit.read"),
     Format("lackey", "Valgrind Lackey log (--trace-mem=yes)", "tracekit.importers.lackey.read"),

@@ -8,7 +8,7 @@ import numpy as np
 from tracekit.sass.rows import CONTINUES
 from tracekit_replay.lanes import spell_lanes
 from tracekit_schemas.events import Array, Events, make_events
-from tracekit_schemas.vocabulary import Memory, Space
+from tracekit_schemas.vocabulary import Space
 
 WINDOW_BYTES = 1 << 24
 
@@ -22,7 +22,6 @@ class Area:
     size: int
     space: Space = Space.GLOBAL
     device: int = 0
-    memory: Memory = Memory.CACHED
 
 
 class AddressMap:

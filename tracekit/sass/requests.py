@@ -72,7 +72,7 @@ class Requests:
         opcode, symbol = self._opcodes[number], 0
         space = opcode.space if opcode.space is not None else area.space if area else Space.GLOBAL
         if area and space == area.space == Space.GLOBAL:
-            symbol = self._writer.symbol(area.name, region=area.name, memory=area.memory)
+            symbol = self._writer.symbol(area.name, region=area.name)
             self._named = True
         if number in self._loops.updates:
             opcode = replace(opcode, op=Op.ATOMIC, rmw=Rmw.UNKNOWN)

@@ -13,11 +13,19 @@ from tracekit.store import DEFAULT_TRACE
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def record(
-    command: Annotated[list[str], typer.Argument(metavar="-- PROGRAM ARGS...", help="Built with `tracekit cc`.")],
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- PROGRAM ARGS...", help="Built with `tracekit cc`, unless --cuda is given."),
+    ],
     output: Output = DEFAULT_TRACE,
     max_events: Annotated[
         int | None,
-        typer.Option("--max-events", min=1, metavar="N", help="Drop what follows N events. [default: 50 million]"),
+        typer.Option(
+            "--max-events",
+            min=1,
+            metavar="N",
+            help="Drop what follows N events. [default: 50 million, or 20 million with --cuda]",
+        ),
     ] = None,
     functions: Annotated[
         list[str] | None,
@@ -26,6 +34,17 @@ def record(
     marked: Annotated[
         bool, typer.Option("--marked", help="Record only between tracekit_start() and tracekit_stop().")
     ] = False,
+    cuda: Annotated[
+        bool, typer.Option("--cuda", help="Trace the kernels of an unmodified CUDA, Triton or PyTorch program.")
+    ] = False,
+    kernels: Annotated[
+        list[str] | None,
+        typer.Option("--kernel", metavar="NAME", help="Record only this CUDA kernel. A glob; can be repeated."),
+    ] = None,
+    launches: Annotated[
+        str | None,
+        typer.Option("--launches", metavar="FIRST:END", help="Record only these launches of it, counted from 0."),
+    ] = None,
     machines: Machines = None,
     no_analyze: NoAnalyze = False,
     force: Force = False,
@@ -40,7 +59,15 @@ def record(
 
     with _output_to_standard_error() if as_json else nullcontext():
         recorded = recording.record(
-            command, output, max_events=max_events, functions=functions or (), marked=marked, force=force
+            command,
+            output,
+            max_events=max_events,
+            functions=functions or (),
+            marked=marked,
+            cuda=cuda,
+            kernels=kernels or (),
+            launches=launches,
+            force=force,
         )
     finish_capture(recorded.trace, analyze=not no_analyze, machines=machines or (), as_json=as_json)
     raise typer.Exit(recorded.exit_status)

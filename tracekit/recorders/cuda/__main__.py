@@ -1,0 +1,38 @@
+"""Capture alone: `python3 -m tracekit.recorders.cuda`, or `python3 tracekit/recorders/cuda` in a checkout."""
+
+import argparse
+import logging
+import sys
+from pathlib import Path
+
+if not __package__:
+    _CHECKOUT = Path(__file__).resolve().parents[3]
+    sys.path[:1] = [str(_CHECKOUT / folder) for folder in ("", "replay", "schemas")]
+
+from tracekit.recorders.cuda.capture import MAX_EVENTS, capture
+from tracekit.recorders.process import shell_status
+from tracekit_schemas.errors import TracekitError
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Run a CUDA program, and write a dump for `tracekit ingest`.")
+    add = parser.add_argument
+    add("-o", "--output", type=Path, default=Path("cuda-dump"), metavar="DUMP", help="the folder to write")
+    add("--max-events", type=int, metavar="N", help=f"warp instructions to keep (default {MAX_EVENTS:,})")
+    add("--kernel", action="append", default=[], metavar="GLOB", help="record only these kernels")
+    add("--launches", metavar="FIRST:END", help="of those, only these launches, counted from 0")
+    add("command", nargs="+", metavar="PROGRAM", help="after --, with its arguments")
+    given = parser.parse_args()
+    logging.basicConfig(format="%(message)s", level=logging.INFO)
+    try:
+        limits = {"max_events": given.max_events, "launches": given.launches}
+        status = capture(given.command, given.output, kernels=given.kernel, **limits)
+    except (TracekitError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    print(f"Wrote {given.output}. Next: tracekit ingest {given.output}", file=sys.stderr)
+    return shell_status(status)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,46 @@
+// The functions of a cubin, which is an ELF file.
+#pragma once
+#include <elf.h>
+
+#include <cstring>
+#include <map>
+#include <string>
+
+struct Function {
+    uint32_t symbol;  // its index, by which nvdisasm selects it
+    bool is_kernel;
+    uint32_t registers = 0;
+    bool logged = false;
+};
+
+inline std::map<std::string, Function> functions_of(const std::string& cubin) {
+    constexpr unsigned char ENTRY = 0x10, SIZED_ATTRIBUTE = 4, REGISTER_COUNT = 0x2f;
+    std::map<std::string, Function> functions;
+    if (cubin.size() < sizeof(Elf64_Ehdr) || cubin.compare(0, SELFMAG, ELFMAG) != 0) return functions;
+    const char* file = cubin.data();
+    auto* header = reinterpret_cast<const Elf64_Ehdr*>(file);
+    auto* sections = reinterpret_cast<const Elf64_Shdr*>(file + header->e_shoff);
+    std::map<uint32_t, uint32_t> registers;
+    for (auto* section = sections; section < sections + header->e_shnum; section++) {
+        const char* start = file + section->sh_offset;
+        if (section->sh_type == SHT_SYMTAB) {
+            auto* symbols = reinterpret_cast<const Elf64_Sym*>(start);
+            for (uint32_t index = 0; index < section->sh_size / sizeof(Elf64_Sym); index++) {
+                const Elf64_Sym& symbol = symbols[index];
+                // A function that starts further into a section is part of the kernel that owns the section.
+                if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_shndx != SHN_UNDEF && symbol.st_value == 0)
+                    functions[file + sections[section->sh_link].sh_offset + symbol.st_name] = {
+                        index, (symbol.st_other & ENTRY) != 0};
+            }
+        } else if (strcmp(file + sections[header->e_shstrndx].sh_offset + section->sh_name, ".nv.info") == 0) {
+            struct Attribute { unsigned char form, name; uint16_t size; uint32_t symbol, value; };
+            for (const char* at = start; at + sizeof(Attribute) <= start + section->sh_size;) {
+                auto* attribute = reinterpret_cast<const Attribute*>(at);
+                if (attribute->name == REGISTER_COUNT) registers[attribute->symbol] = attribute->value;
+                at += 4 + (attribute->form == SIZED_ATTRIBUTE ? attribute->size : 0);
+            }
+        }
+    }
+    for (auto& [name, function] : functions) function.registers = registers[function.symbol];
+    return functions;
+}

@@ -1,0 +1,140 @@
+// The host thread that moves slots from the rings to records.bin, and stops a program that only spins.
+#pragma once
+#include <pthread.h>
+#include <signal.h>
+
+#include <atomic>
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <numeric>
+#include <thread>
+#include <vector>
+
+#include "channel.h"
+#include "dump.h"
+
+// A run of lanes. Part of the dump's format: see dump.py.
+struct Record {
+    uint64_t pc, block, address;
+    int64_t stride;
+    uint32_t launch, mask, size;
+    uint16_t warp;
+    Kind kind;
+    bool continues;
+};
+static_assert(sizeof(Record) == 48);
+
+class Drain {
+    using Clock = std::chrono::steady_clock;
+    static constexpr int STALLED_STATUS = 124;
+
+  public:
+    std::atomic<uint64_t> recorded{0};
+
+    explicit Drain(int file) : file(file) {
+        // The program's signal handlers must not run on this thread.
+        sigset_t all, before;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before);
+        std::thread([this] { run(); }).detach();
+        pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    }
+
+    void add(Ring* ring) {
+        std::lock_guard guard(mutex);
+        rings[ring] = {};
+    }
+
+    // Null stands for all rings. It must be called before a ring's memory goes.
+    void remove(Ring* ring) {
+        std::lock_guard guard(mutex);
+        empty_rings();
+        tally();
+        if (ring) rings.erase(ring);
+        else rings.clear();
+    }
+
+    bool flush() {
+        std::lock_guard guard(mutex);
+        return empty_rings();
+    }
+
+  private:
+    struct Told { uint64_t left_out[FIRST_LAUNCH]; };
+    int file;
+    std::mutex mutex;
+    std::map<Ring*, Told> rings;
+    std::vector<Record> records;
+    bool active = false, advanced = false;
+
+    void run() {
+        const std::chrono::seconds patience(number_setting("PATIENCE"));
+        for (auto checked = Clock::now(), progressed = checked;;) {
+            if (!flush()) std::this_thread::sleep_for(std::chrono::microseconds(200));
+            if (Clock::now() - checked < std::chrono::seconds(1)) continue;
+            std::lock_guard guard(mutex);
+            tally();
+            checked = Clock::now();
+            if (advanced || !active) progressed = checked;
+            active = advanced = false;
+            if (patience.count() && checked - progressed > patience) {
+                log_event("stalled", {{"seconds", uint64_t(patience.count())}});
+                _exit(STALLED_STATUS);
+            }
+        }
+    }
+
+    bool empty_rings() {
+        for (auto& [ring, told] : rings) {
+            uint64_t next = ring->drained;
+            for (uint64_t end = next + RING_SLOTS; next < end; next++) {
+                const Slot& slot = ring->slots[next % RING_SLOTS];
+                if (__atomic_load_n(&slot.ticket, __ATOMIC_ACQUIRE) != next + 1) break;
+                split(slot);
+                advanced |= slot.advances;
+            }
+            recorded += next - ring->drained;
+            __atomic_store_n(&ring->drained, next, __ATOMIC_RELEASE);
+        }
+        if (records.empty()) return false;
+        if (file >= 0 && !write_all(file, records.data(), records.size() * sizeof(Record))) {
+            log_event("failure", {{"message", std::string("writing records.bin: ") + strerror(errno)}});
+            file = -1;
+        }
+        records.clear();
+        return active = true;
+    }
+
+    void split(const Slot& slot) {
+        int head = -1;
+        for (int lane = 0; lane < int(LANES); lane++) {
+            if (!(slot.mask >> lane & 1)) continue;
+            if (head >= 0) {
+                Record& run = records.back();
+                int64_t distance = slot.addresses[lane] - run.address;
+                int64_t stride = run.mask == 1u << head ? distance / (lane - head) : run.stride;
+                if (stride * (lane - head) == distance) {
+                    run.stride = stride, run.mask |= 1u << lane;
+                    continue;
+                }
+            }
+            records.push_back({slot.pc, slot.block, slot.addresses[lane], 0, slot.launch, 1u << lane, slot.size,
+                               slot.warp, slot.kind, head >= 0});
+            head = lane;
+        }
+    }
+
+    void tally() {
+        for (auto& [ring, told] : rings) {
+            advanced |= __atomic_exchange_n(&ring->advanced, 0, __ATOMIC_ACQ_REL);
+            for (uint32_t why : {FILTERED, PAST_CAP}) {
+                uint64_t total = std::accumulate(ring->left_out[why], ring->left_out[why] + WARP_PLACES, uint64_t(0));
+                if (total <= told.left_out[why]) continue;
+                log_event(why == FILTERED ? "filtered" : "capped", {{"events", total - told.left_out[why]}});
+                told.left_out[why] = total;
+                active = true;
+            }
+        }
+    }
+};
