@@ -25,7 +25,7 @@ class Stored:
         return self.lanes.select(columns).rows()
 
     def counts(self):
-        return Counter(self.lanes["op"])
+        return Counter(dict(self.lanes["op"].value_counts().rows()))
 
     def count_skipped(self, words):
         return sum(count for what, count in self.skipped.items() if words in what)

@@ -26,6 +26,17 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
     b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
+# A damaged zip header can also claim an unknown method or a password, which are RuntimeErrors.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    RuntimeError,
+    lzma.LZMAError,
+    zlib.error,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+)
 
 
 def reading(paths: Sequence[Path]) -> AbstractContextManager[Advance]:
@@ -64,5 +75,5 @@ def damage_reported(path: Path) -> Iterator[None]:
     """For a decompressor or decoder at work on `path`."""
     try:
         yield
-    except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
+    except _DAMAGE as error:
         raise TracekitError(f"{path} is cut off or damaged: {error}") from error

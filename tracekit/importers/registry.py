@@ -18,6 +18,10 @@ FORMATS = (
     Format("accelsim", "Accel-Sim SASS trace: a kernel file, list or folder", "tracekit.importers.accelsim.read"),
     Format("nvbit-mem-trace", "Output of NVBit's mem_trace tool", "tracekit.importers.nvbit.read"),
     Format("lackey", "Valgrind Lackey log (--trace-mem=yes)", "tracekit.importers.lackey.read"),
+    Format("drmemtrace", "DynamoRIO offline trace: a folder or its files", "tracekit.importers.drmemtrace.read"),
+    Format("perf", "Samples of perf mem or perf c2c: perf.data or its text", "tracekit.importers.perf.read"),
+    Format("pinatrace", "Output of Pin's pinatrace tool", "tracekit.importers.pinatrace"),
+    Format("dinero", "Dinero address list, named *.din", "tracekit.importers.dinero"),
     Format("table", "Generic table, a row per lane: CSV, JSON Lines or Parquet", "tracekit.importers.table.read"),
 )
 

@@ -1,7 +1,7 @@
 """Text input in chunks of whole lines, each of which knows its place in the file."""
 
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +54,12 @@ def line_error(path: Path, line: int, message: str) -> TracekitError:
     return TracekitError(f"{path}:{line}: {message}")
 
 
+def refuse_lines(chunk: Chunk, lines: pl.DataFrame, reason: str) -> None:
+    """Raises for the first of these rows of `chunk.lines()`, if there is one."""
+    if lines.height:
+        raise line_error(chunk.path, lines["line"][0], f"{quoted(lines['text'][0])}: {reason}")
+
+
 def quoted(text: str) -> str:
     """A piece of the input, short enough for a message."""
     return f"'{text[:_QUOTED_CHARACTERS]}{'...' if len(text) > _QUOTED_CHARACTERS else ''}'"
@@ -65,8 +71,12 @@ def unix_lines(data: bytes) -> bytes:
 
 def read_chunks(path: Path, advance: Advance | None = None, size: int = BLOCK_BYTES) -> Iterator[Chunk]:
     """A byte-order mark is dropped, any line end becomes \\n, and a line past the limit is refused."""
+    return split_chunks(path, read_blocks(path, advance, size))
+
+
+def split_chunks(path: Path, blocks: Iterable[bytes]) -> Iterator[Chunk]:
     line, rest = 1, b""
-    for number, block in enumerate(read_blocks(path, advance, size)):
+    for number, block in enumerate(blocks):
         block = block if number else block.removeprefix(BOM_UTF8)
         # A final \r may be half of a line end, so it waits for the next block.
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tracekit.importers.addresses import NO_SYMBOLS, NO_THREADS, declare_unmarked, pc_site
+from tracekit.importers.addresses import NO_THREADS, Threads, declare_unmarked, plain_requests
 from tracekit.importers.files import reading
 from tracekit.importers.lackey import scan
-from tracekit.importers.numbering import Lookup
 from tracekit.importers.text import Chunk, line_error, quoted, read_chunks
 from tracekit.store.writer import TraceWriter
 from tracekit_replay.progress import Advance
@@ -48,16 +47,14 @@ class _Log:
         self._states = np.zeros(1, scan.STATE)
         self._state = self._states[0]
         self._state["thread"] = 1
-        self._started = np.arange(MAX_CPU_THREADS) == 1
-        self._streams = np.zeros(MAX_CPU_THREADS, np.uint32)
-        self._requests = Lookup(self._request)
+        self._threads = Threads(writer)
+        self._requests = plain_requests(writer)
         self._rows = scan.room_for(0)
         self._process: str | None = None  # named by the latest banner
         self._forked = False
         self._instructions_at_banner = 0
         self._records_at_banner = self._records_at_message = 0
-        self._last_line = 0
-        writer.thread(1)
+        self._written = self._last_line = 0
 
     def read(self, path: Path, advance: Advance) -> None:
         for chunk in read_chunks(path, advance):
@@ -83,14 +80,13 @@ class _Log:
             raise TracekitError(f"{path} has no load or store: run Lackey with --trace-mem=yes")
         if state["pending"]:
             work = min(int(state["pending"]), np.iinfo(np.uint32).max)
-            writer.write(make_events(self._streams[state["thread"]], writer.request(Op.WORK), work=work))
+            writer.write(make_events(writer.thread(int(state["thread"])), writer.request(Op.WORK), work=work))
         writer.skip("scheduler messages", state["chatter"])
         writer.skip("lines that are not Lackey's, such as the program's output", state["foreign"], Severity.NOTICE)
         declare_unmarked(writer, "Lackey")
-        writer.cannot_see(Blind.SYMBOLS, NO_SYMBOLS)
         if not state["switches"]:
             writer.cannot_see(Blind.THREADS, f"{NO_THREADS} Run Valgrind with --trace-sched=yes.")
-        elif self._started.sum() > 1:
+        elif self._threads.count > 1:
             writer.cannot_see(
                 Blind.INTERLEAVING, "Valgrind runs threads in long turns, so their interleaving is the model's."
             )
@@ -100,7 +96,7 @@ class _Log:
 
     @property
     def _records(self) -> int:
-        return int(self._state["instructions"] + self._state["rows"]) + self._writer.rows
+        return int(self._state["instructions"] + self._state["rows"]) + self._written
 
     @property
     def _closed(self) -> bool:
@@ -110,7 +106,7 @@ class _Log:
     def _scan(self, chunk: Chunk) -> None:
         at = 0
         while True:
-            at, reason = scan.scan(chunk.array, at, self._states, self._started, self._rows)
+            at, reason = scan.scan(chunk.array, at, self._states, self._rows)
             if reason == scan.END:
                 return
             if reason != scan.MESSAGE:
@@ -143,14 +139,5 @@ class _Log:
 
     def _write(self) -> None:
         thread, pc, kind, addr, work = (column[: self._state["rows"]] for column in self._rows)
-        self._state["rows"] = 0
-        addr, value = addr.copy(), np.zeros(len(addr), np.uint64)
-        for row in np.flatnonzero(kind == Op.SPAWN):
-            value[row] = self._streams[addr[row]] = self._writer.thread(int(addr[row]))
-            addr[row] = 0
-        requests = self._requests(pc, kind)
-        self._writer.write(make_events(self._streams.take(thread), requests, addr, value=value, work=work.copy()))
-
-    def _request(self, pc: int, kind: int) -> int:
-        size, op = divmod(kind, 1 << scan.SIZE_SHIFT)
-        return self._writer.request(Op(op), size, site=pc_site(self._writer, pc))
+        self._state["rows"], self._written = 0, self._written + len(addr)
+        self._threads.write(thread, 0, self._requests(pc, kind), addr.copy(), work.copy())

@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracekit.importers.addresses import SIZE_SHIFT
 from tracekit_replay.jit import compiled, inlined, step
 from tracekit_schemas.events import Array
 from tracekit_schemas.limits import MAX_ACCESS_BYTES, MAX_CPU_THREADS
 from tracekit_schemas.vocabulary import Op
-
-SIZE_SHIFT = 8  # a row's `kind` is its op, with its size above it
 
 # Why `scan` returned.
 END, MESSAGE, DAMAGED, BAD_SIZE, BAD_THREAD = range(5)
@@ -28,7 +27,7 @@ STATE = np.dtype(
     align=True,
 )
 
-_LOAD, _STORE, _SPAWN, _WORK = int(Op.LOAD), int(Op.STORE), int(Op.SPAWN), int(Op.WORK)
+_LOAD, _STORE, _WORK = int(Op.LOAD), int(Op.STORE), int(Op.WORK)
 _I, _L, _S, _M, _SPACE, _COMMA, _NEWLINE, _DASH, _EQUALS, _ZERO, _NINE = b"ILSM ,\n-=09"
 _MOST_WORK = (1 << 32) - 1
 _HEX = np.full(256, 16, np.uint8)
@@ -39,19 +38,19 @@ _SCHED, _ACQUIRED = np.frombuffer(b"SCHED[", np.uint8), np.frombuffer(b"acquired
 class Rows(NamedTuple):
     thread: Array
     pc: Array
-    kind: Array
-    addr: Array  # for a spawn, the new thread
+    kind: Array  # size << SIZE_SHIFT | op
+    addr: Array
     work: Array
 
 
 def room_for(text_bytes: int) -> Rows:
     # The densest line is `M 0,1`, with two rows.
-    types = (np.uint32, np.uint64, np.uint64, np.uint64, np.uint32)
+    types = (np.uint64, np.uint64, np.uint64, np.uint64, np.uint32)
     return Rows(*(np.empty(text_bytes // 3 + 2, dtype) for dtype in types))
 
 
 @compiled
-def scan(text: Array, at: int, states: Array, started: Array, rows: Rows) -> tuple[int, int]:
+def scan(text: Array, at: int, states: Array, rows: Rows) -> tuple[int, int]:
     """Append rows from offset `at`. Returns where it stopped and why."""
     state = states[0]
     while at < len(text):
@@ -69,7 +68,7 @@ def scan(text: Array, at: int, states: Array, started: Array, rows: Rows) -> tup
                 if thread < 0:
                     state.chatter += 1
                 else:
-                    _switch(state, started, rows, thread)
+                    _switch(state, rows, thread)
             elif end > at:
                 state.foreign += 1
                 letter, addr, size = _trailing_record(text, at, end)
@@ -82,9 +81,9 @@ def scan(text: Array, at: int, states: Array, started: Array, rows: Rows) -> tup
                 return at, BAD_SIZE
             state.pending = max(state.pending - 1, 0)
             if letter != _S:
-                _append(state, rows, state.thread, state.pc, _LOAD | size << SIZE_SHIFT, addr)
+                _append(state, rows, state.pc, _LOAD | size << SIZE_SHIFT, addr)
             if letter != _L:
-                _append(state, rows, state.thread, state.pc, _STORE | size << SIZE_SHIFT, addr)
+                _append(state, rows, state.pc, _STORE | size << SIZE_SHIFT, addr)
         at = end + 1
     return at, END
 
@@ -131,26 +130,19 @@ def _trailing_record(text: Array, start: int, end: int) -> tuple[int, Any, int]:
 
 
 @inlined
-def _append(state: Any, rows: Rows, thread: int, pc: Any, kind: int, addr: Any) -> None:
+def _append(state: Any, rows: Rows, pc: Any, kind: int, addr: Any) -> None:
     row = np.uint64(state.rows)
-    rows.thread[row], rows.pc[row], rows.kind[row], rows.addr[row] = thread, pc, kind, addr
+    rows.thread[row], rows.pc[row], rows.kind[row], rows.addr[row] = state.thread, pc, kind, addr
     rows.work[row] = min(state.pending, _MOST_WORK)
     state.rows += 1
     state.pending = 0
 
 
 @step
-def _switch(state: Any, started: Array, rows: Rows, thread: int) -> None:
+def _switch(state: Any, rows: Rows, thread: int) -> None:
     state.switches += 1
-    if thread == state.thread:
-        return
-    nowhere = np.uint64(0)
-    if state.pending:
-        _append(state, rows, state.thread, nowhere, _WORK, nowhere)
-    if not started[thread]:
-        # The log does not name the parent. The main thread usually is, and it has certainly come this far.
-        started[thread] = True
-        _append(state, rows, 1, nowhere, _SPAWN, np.uint64(thread))
+    if state.pending and thread != state.thread:
+        _append(state, rows, np.uint64(0), _WORK, np.uint64(0))
     state.thread = thread
 
 

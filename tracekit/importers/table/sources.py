@@ -25,7 +25,7 @@ PARQUET_BATCH_ROWS = 1 << 17
 _PARQUET = b"PAR1"
 _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _JSON_KEY = re.compile(rb'"([^"]{1,24})"\s*:')
-_JSON_EXPONENT = r'(?i)"\s*addr\s*"\s*:\s*([\d.]+e[+-]?\d+)'
+_JSON_EXPONENT = r'(?i-u)"\s*addr\s*"\s*:\s*([\d.]+e[+-]?\d+)'
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ def _json_lines(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[B
         if lines.is_empty():
             continue
         try:
-            names = pl.scan_ndjson(chunk.data, infer_schema_length=None).collect_schema().names()
+            types = pl.scan_ndjson(chunk.data, infer_schema_length=None).collect_schema()
+            names = types.names()
             # As text, numbers keep all 64 bits and may be mixed with hex.
             rows = pl.read_ndjson(chunk.data, schema=dict.fromkeys(names, pl.String))
             rows = rows.with_columns(lines["line"].alias(LINE))
@@ -93,7 +94,7 @@ def _json_lines(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[B
         known, others = _match_keys(path, rows, names)
         _count_ignored(writer, others, rows.height)
         rows = rows.select(LINE, **{column: _merged(known, column) for column in dict.fromkeys(known.values())})
-        if "addr" in rows.columns:
+        if any(column == "addr" and not types[name].is_integer() for name, column in known.items()):
             # The parser would spell out a rounded 1.40737e14 as if it were exact.
             rows = rows.with_columns(addr=pl.coalesce(lines["text"].str.extract(_JSON_EXPONENT), "addr"))
         yield Batch(path, rows)
@@ -145,7 +146,9 @@ def _parquet(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batc
                 if (batch := next(batches, None)) is None:
                     return
                 batch.validate(full=True)
-            rows = pl.DataFrame(batch).rename(known).with_columns(pl.Series(LINE, np.arange(done, done + len(batch)) + 1))
+            rows = (
+                pl.DataFrame(batch).rename(known).with_columns(pl.Series(LINE, np.arange(done, done + len(batch)) + 1))
+            )
             done += rows.height
             advance(path.stat().st_size * rows.height / max(file.metadata.num_rows, 1))
             yield Batch(path, rows.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None)), is_text=False)

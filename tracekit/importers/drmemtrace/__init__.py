@@ -1,0 +1,1 @@
+"""DynamoRIO's offline traces, one binary file per thread."""

@@ -1,0 +1,1 @@
+"""Memory samples from `perf mem` and `perf c2c`."""
