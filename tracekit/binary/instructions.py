@@ -1,4 +1,4 @@
-"""The few x86 instructions that matter to a recorder, from objdump's listing."""
+"""The few x86 instructions that matter here, from objdump's listing."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,9 @@ from pathlib import Path
 from tracekit.binary.tools import run_tool
 
 _CALL = re.compile(r"^ *[0-9a-f]+:\t(?:\w+ +)?call.*\n *([0-9a-f]+):", re.MULTILINE)
+_TOUCHING = re.compile(
+    r"^ *([0-9a-f]+):\t(?!.*(?:lea |nop))[^#<\n]*(?:\(|%[fg]s:|push|pop|call|ret|leave)", re.MULTILINE
+)
 _SYNCHRONISING = re.compile(r"^ *([0-9a-f]+):\t(?:lock |xchg.*\(|[ms]fence|v?movnt(?!dqa))", re.MULTILINE)
 
 
@@ -22,6 +25,11 @@ def return_addresses(program: Path) -> list[int]:
 def synchronising_instructions(program: Path) -> list[int]:
     """The addresses of locked instructions, fences and streaming stores."""
     return [int(address, 16) for address in _SYNCHRONISING.findall(_listing(program))]
+
+
+def memory_instructions(program: Path) -> list[int]:
+    """The sorted addresses of instructions that read or write data."""
+    return sorted(int(address, 16) for address in _TOUCHING.findall(_listing(program)))
 
 
 def _listing(program: Path) -> str:

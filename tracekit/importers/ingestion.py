@@ -3,6 +3,7 @@
 import os
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from tracekit.importers.registry import FORMATS, Format, format_named
 from tracekit.importers.text import quoted, unix_lines
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.trace import Trace, is_trace
-from tracekit.store.writer import new_trace
+from tracekit.store.writer import TraceWriter, new_trace
 from tracekit_schemas.errors import TracekitError
 
 
@@ -20,16 +21,28 @@ def ingest(
     output: AnyPath = DEFAULT_TRACE,
     *,
     format: str | None = None,
+    binary: AnyPath | None = None,
     force: bool = False,
 ) -> Trace:
-    """Import a profiler's files as one trace. Their format is recognised from their content unless it is named."""
+    """Import a profiler's files as one trace. Their format is recognised from their content unless it is named.
+
+    `binary` is the program that was traced. It gives names to a CPU trace's instructions and global variables.
+    """
     inputs = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     _check_inputs(inputs)
     chosen = format_named(format) if format else _common_format(inputs)
-    with new_trace(output, chosen.name, force=force) as writer:
+    with new_trace(output, chosen.name, force=force) as stored, _naming(binary, stored, output) as writer:
         writer.details["input"] = str(inputs[0]) + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
         import_module(chosen.module).read(inputs, writer)
     return Trace(output)
+
+
+def _naming(binary: AnyPath | None, writer: TraceWriter, output: AnyPath) -> AbstractContextManager[TraceWriter]:
+    if binary is None:
+        return nullcontext(writer)
+    from tracekit.binary.naming import named_by
+
+    return named_by(Path(binary), writer, Path(output))
 
 
 def recognise(path: Path) -> Format:

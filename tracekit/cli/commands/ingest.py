@@ -17,6 +17,9 @@ def ingest(
     format: Annotated[
         str | None, typer.Option("--format", metavar="FORMAT", help="One of `tracekit formats`. [default: recognised]")
     ] = None,
+    binary: Annotated[
+        Path | None, typer.Option("--binary", metavar="PROGRAM", help="The traced program, to name sites and symbols.")
+    ] = None,
     machines: Machines = None,
     no_analyze: NoAnalyze = False,
     force: Force = False,
@@ -26,5 +29,5 @@ def ingest(
     from tracekit.cli.captured import finish_capture
     from tracekit.importers import ingestion
 
-    trace = ingestion.ingest(paths, output, format=format, force=force)
+    trace = ingestion.ingest(paths, output, format=format, binary=binary, force=force)
     finish_capture(trace, analyze=not no_analyze, machines=machines or (), as_json=as_json)

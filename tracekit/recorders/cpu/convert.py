@@ -8,6 +8,7 @@ import polars as pl
 
 from tracekit.binary.layouts import NO_LABEL
 from tracekit.binary.lines import add_site
+from tracekit.importers.numbering import Lookup
 from tracekit.recorders.cpu.capture import Capture
 from tracekit.recorders.cpu.codes import Mark
 from tracekit.recorders.cpu.idioms import TAKER_SHIFT, Idioms
@@ -19,7 +20,6 @@ from tracekit_schemas.events import Array, make_events
 from tracekit_schemas.vocabulary import ADDRESSED, DataType, Form, Hint, Op, Order, Rmw, Role
 
 _ATTEMPTS = np.uint64((1 << 32) - 1)
-_POINT_SHIFT, _LABEL_SHIFT = 34, 2
 
 
 class Reading(IntEnum):
@@ -35,7 +35,7 @@ class Converter:
         self._capture, self._idioms, self._builder = capture, idioms, builder
         self._memory = Memory(code, capture.points)
         self._site = cache(lambda point: add_site(builder, code.chain(point), code.offset_of(point)))
-        self._request = cache(self._add_request)
+        self._request = Lookup(self._add_request)
         points = self._points = capture.points
         op, failed = points["op"], points["mark"] == Mark.FAILED
         self._lock_attempts = failed & idioms.locks
@@ -75,10 +75,8 @@ class Converter:
         reading[gives[self._idioms.locks[events["value"][gives] >> TAKER_SHIFT]]] = Reading.UNLOCK
         self._number_waits(events["addr"], point, value, reading)
         addr[(self._points["op"] == Op.SPAWN)[point]] = 0
-        keys = pl.Series((point << _POINT_SHIFT | label << _LABEL_SHIFT | reading)[kept])
-        distinct = keys.unique(maintain_order=True)
-        request = keys.replace_strict(distinct, [self._request(key) for key in distinct], return_dtype=pl.UInt32)
-        self._builder.write(make_events(events["thread"][kept], request.to_numpy(), addr[kept], value=value[kept]))
+        request = self._request(point[kept], (label * len(Reading) + reading)[kept])
+        self._builder.write(make_events(events["thread"][kept], request, addr[kept], value=value[kept]))
 
     def _drop_stranded_arrivals(self, events: Array, point: Array, kept: Array) -> None:
         """Threads may be left at a barrier when the program or the recording ends."""
@@ -109,9 +107,8 @@ class Converter:
         value[waits] = np.where(idle, 0, seen)
         reading[waits[idle]] = Reading.LOAD
 
-    def _add_request(self, key: int) -> int:
-        number, label = key >> _POINT_SHIFT, (key & (1 << _POINT_SHIFT) - 1) >> _LABEL_SHIFT
-        point, reading = self._points[number], Reading(key & (1 << _LABEL_SHIFT) - 1)
+    def _add_request(self, number: int, meaning: int) -> int:
+        point, (label, reading) = self._points[number], divmod(meaning, len(Reading))
         op, rmw, role, form = Op(point["op"]), Rmw(point["rmw"]), Role(point["role"]), Form.NATIVE
         layouts, is_float = self._memory.layouts, False
         if self._idioms.waits[number]:
