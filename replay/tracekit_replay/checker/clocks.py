@@ -55,7 +55,7 @@ def _descend(clocks: Clocks, clock: int, thread: int, bits: int) -> int:
 
 @inlined
 def known(clocks: Clocks, clock: int, thread: int) -> int:
-    return _descend(clocks, wide(clock), wide(thread), wide(0))
+    return _descend(clocks, wide(clock), wide(thread), 0)
 
 
 @inlined
@@ -76,7 +76,7 @@ def unknown_lanes(clocks: Clocks, clock: int, first: int, lanes: int, time: int)
 def join(clocks: Clocks, clock: int, other: int) -> int:
     if other == 0 or other == clock:
         return wide(clock)
-    return join_within(clocks, wide(clock), wide(other), wide(0), wide(EVERYONE)) if clock else wide(other)
+    return join_within(clocks, wide(clock), wide(other), 0, EVERYONE) if clock else wide(other)
 
 
 @inlined
@@ -114,7 +114,7 @@ def replace_leaf(clocks: Clocks, clock: int, thread: int, leaf: int) -> int:
 def join_within(clocks: Clocks, clock: int, other: int, low: int, high: int) -> int:
     """`clock`, with what `other` knows of the threads from `low` up to `high`."""
     frames, height = clocks.frames, clocks.forest[0].height
-    depth, base = wide(0), wide(0)
+    depth, base = 0, 0
     while True:
         size = 1 << 3 * (height - depth)
         inside = low <= base and base + size <= high
@@ -128,7 +128,7 @@ def join_within(clocks: Clocks, clock: int, other: int, low: int, high: int) -> 
         else:
             clocks.forest[0].effort += 1
             frames[depth, _FIRST], frames[depth, _SECOND], frames[depth, _CHILD] = clock, other, 0
-            clock, other, depth = _branch(clocks, clock, wide(0)), _branch(clocks, other, wide(0)), depth + 1
+            clock, other, depth = _branch(clocks, clock, 0), _branch(clocks, other, 0), depth + 1
             continue
         while depth:
             child = frames[depth - 1, _CHILD]
@@ -150,7 +150,7 @@ def join_within(clocks: Clocks, clock: int, other: int, low: int, high: int) -> 
 def first_unknown(clocks: Clocks, clock: int, other: int, low: int, high: int) -> int:
     """The first thread from `low` up to `high` of which `other` knows more than `clock` does, or -1."""
     frames, height = clocks.frames, clocks.forest[0].height
-    depth, base = wide(0), wide(0)
+    depth, base = 0, 0
     while low < high:
         size = 1 << 3 * (height - depth)
         slot = _memo_slot(clock, other)
@@ -160,7 +160,7 @@ def first_unknown(clocks: Clocks, clock: int, other: int, low: int, high: int) -
                 return max(base, low)
             clocks.forest[0].effort += 1
             frames[depth, _FIRST], frames[depth, _SECOND], frames[depth, _CHILD] = clock, other, 0
-            clock, other, depth = _branch(clocks, clock, wide(0)), _branch(clocks, other, wide(0)), depth + 1
+            clock, other, depth = _branch(clocks, clock, 0), _branch(clocks, other, 0), depth + 1
             continue
         while depth:
             child = frames[depth - 1, _CHILD] + 1
@@ -179,7 +179,7 @@ def first_unknown(clocks: Clocks, clock: int, other: int, low: int, high: int) -
 
 @inlined
 def _adds_nothing(clock: int, other: int) -> bool:
-    return other in (clock, wide(0)) or clock == FOREVER or 0 <= other <= clock
+    return other in (clock, 0) or clock == FOREVER or 0 <= other <= clock
 
 
 @inlined

@@ -57,7 +57,7 @@ def _first_lacking(state: State, thread: int, time: int, column: int) -> int:
     """Of the columns that lead up to the required one, the first that does not hold the access."""
     control = state.control[0]
     stage = column if column <= FLUSHED else DRAINED + (column - DRAINED) % PAST_L1
-    for earlier in (wide(ISSUED), wide(DRAINED), stage):
+    for earlier in (ISSUED, DRAINED, stage):
         lacking = known(state.clocks, state.sheets[control.unit, earlier], thread) < time
         if earlier < column and lacking and not control.coherent:
             return earlier

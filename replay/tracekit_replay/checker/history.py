@@ -35,7 +35,7 @@ def touch(state: State, meaning: Any, cell: int, start: int, touched: int) -> No
     """Check the access in hand against a cell, and enter it there. `touched` has a bit for each of its bytes."""
     control, entries = state.control[0], state.entries
     me = 1 << control.lane
-    before, index, alike, entered = wide(0), wide(state.heads[cell, HISTORY]), 0, False
+    before, index, alike, entered = 0, wide(state.heads[cell, HISTORY]), 0, False
     while index:
         entry = entries[index]
         following = wide(entry.next)
@@ -44,7 +44,7 @@ def touch(state: State, meaning: Any, cell: int, start: int, touched: int) -> No
         elif entry.bytes & touched:
             _meet_crowd(state, meaning, entry, start, touched)
         if entry.bytes == 0:
-            drop_entry(state, cell, wide(HISTORY), before, index)
+            drop_entry(state, cell, HISTORY, before, index)
         else:
             before = index
             if entry.request == control.request and entry.lanes and (entry.start == start or not meaning.strong):
@@ -80,7 +80,7 @@ def _meet(state: State, meaning: Any, entry: Any, start: int, touched: int) -> N
         and not (atomic and scope_for(near) <= min(meaning.scope, other.scope))
     ):
         if kept:
-            report(state, wide(RACES), entry, first + lowest_bit(np.uint64(kept)), wide(KNOWN))
+            report(state, RACES, entry, first + lowest_bit(np.uint64(kept)), KNOWN)
         # The model's order is the machine's too, wherever its fences do their job.
         unsure = others if other.overtaken or (other.writes and near > control.honoured) else kept
         in_step = control.lockstep and first == control.first
@@ -90,7 +90,7 @@ def _meet(state: State, meaning: Any, entry: Any, start: int, touched: int) -> N
                 state.clocks, wide(state.sheets[control.unit, column]), first, unsure, wide(entry.time)
             )
             if unseen:
-                report(state, wide(STALE_READS), entry, first + lowest_bit(np.uint64(unseen)), column)
+                report(state, STALE_READS, entry, first + lowest_bit(np.uint64(unseen)), column)
         kept = unsure
     if other.writes and not meaning.writes:
         return
@@ -135,7 +135,7 @@ def _meet_crowd(state: State, meaning: Any, entry: Any, start: int, touched: int
             continue
         thread = _stranger(state, wide(state.sheets[control.sheet, KNOWN]), wide(entry.time), near, False)
         if thread >= 0:
-            report(state, wide(RACES), entry, thread, wide(KNOWN))
+            report(state, RACES, entry, thread, KNOWN)
         elif not (other.overtaken or (other.writes and near > control.honoured)):
             continue
         ordered = False
@@ -143,7 +143,7 @@ def _meet_crowd(state: State, meaning: Any, entry: Any, start: int, touched: int
         if column:
             thread = _stranger(state, wide(state.sheets[control.unit, column]), wide(entry.time), near, True)
             if thread >= 0:
-                report(state, wide(STALE_READS), entry, thread, column)
+                report(state, STALE_READS, entry, thread, column)
     if ordered and meaning.writes and not meaning.strong:
         entry.bytes &= ~touched
 
@@ -167,7 +167,7 @@ def _fold(state: State, cell: int, start: int, touched: int) -> None:
     """The entries that are like the access in hand become one, in the place of the first."""
     control, entries = state.control[0], state.entries
     strong = state.meanings[control.request].strong
-    before, index, crowd, members = wide(0), wide(state.heads[cell, HISTORY]), wide(0), wide(0)
+    before, index, crowd, members = 0, wide(state.heads[cell, HISTORY]), 0, 0
     while index:
         entry = entries[index]
         following = wide(entry.next)
@@ -177,7 +177,7 @@ def _fold(state: State, cell: int, start: int, touched: int) -> None:
         elif alike:
             members = join(state.clocks, members, entry.time)
         if alike and crowd:
-            drop_entry(state, cell, wide(HISTORY), before, index)
+            drop_entry(state, cell, HISTORY, before, index)
         else:
             before, crowd = index, index if alike else crowd
         index = following

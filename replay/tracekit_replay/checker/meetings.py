@@ -42,16 +42,16 @@ def prepare(state: State, stream: int, own_sheets: bool) -> None:
     if own_sheets and warp.stride == 0:
         launch = wide(warp.sheet)
         warp.sheet, warp.stride = new_sheets(control, sheets, control.width), 1
-        _hand_out(state, stream, wide(ALL_LANES), launch)
+        _hand_out(state, stream, ALL_LANES, launch)
     if warp.meeting:
         block, meeting = state.blocks[state.layout.streams[stream].block], wide(warp.meeting)
         warp.meeting = 0
-        _hand_out(state, stream, wide(ALL_LANES), meeting)
+        _hand_out(state, stream, ALL_LANES, meeting)
         if block.meeting == meeting:
             block.meeting = 0
         sheets[meeting, MEMBERS] -= 1
         if sheets[meeting, MEMBERS] == 0:
-            drop_sheets(control, sheets, meeting, wide(1))
+            drop_sheets(control, sheets, meeting, 1)
 
 
 @step
@@ -59,8 +59,8 @@ def arrive(state: State, key: int, expected: int) -> None:
     """At the block's barrier, or with `expected` at the counted one named by `key`."""
     control, sheets = state.control[0], state.sheets
     block = state.blocks[control.block]
-    counted = state.names.slots[add(state.names, wide(COUNTED_BARRIERS), key) if expected else 0]
-    meeting = wide(counted.item if expected else block.meeting) or new_sheets(control, sheets, wide(1))
+    counted = state.names.slots[add(state.names, COUNTED_BARRIERS, key) if expected else 0]
+    meeting = wide(counted.item if expected else block.meeting) or new_sheets(control, sheets, 1)
     sheets[meeting, MEMBERS] += 1
     if expected:
         counted.item = meeting if sheets[meeting, MEMBERS] < expected else 0
@@ -75,14 +75,14 @@ def meet(state: State, giver: int, taker: int, lanes: int) -> None:
     """One stream learns all that another knows. For a warp barrier they are the same."""
     control = state.control[0]
     lanes &= _every_lane(state)
-    prepare(state, giver, np.bool_(True))
-    prepare(state, taker, np.bool_(True))
-    meeting = new_sheets(control, state.sheets, wide(1))
+    prepare(state, giver, True)
+    prepare(state, taker, True)
+    meeting = new_sheets(control, state.sheets, 1)
     _pool(state, giver, lanes, meeting)
     if taker != giver:
         _pool(state, taker, lanes, meeting)
     _hand_out(state, taker, lanes, meeting)
-    drop_sheets(control, state.sheets, meeting, wide(1))
+    drop_sheets(control, state.sheets, meeting, 1)
 
 
 @step
@@ -95,11 +95,11 @@ def end_stream(state: State, stream: int, awaited: bool) -> None:
         for lane in range(control.width * warp.stride):
             if lane == 0 or sheets[warp.sheet + lane, KNOWN] != sheets[warp.sheet + lane - 1, KNOWN]:
                 ended = join(state.clocks, ended, sheets[warp.sheet + lane, KNOWN])
-        ended = learn_lanes(state.clocks, ended, wide(place.first), _every_lane(state), wide(FOREVER))
+        ended = learn_lanes(state.clocks, ended, wide(place.first), _every_lane(state), FOREVER)
         sheets[place.launch + 1, ENDED] = ended
     if control.keeps_ended:
         if not warp.stride:
-            prepare(state, stream, np.bool_(True))
+            prepare(state, stream, True)
         sheets[warp.sheet, OWN + DRAINED] = FOREVER * control.coherent
     elif warp.stride:
         drop_sheets(control, sheets, wide(warp.sheet), control.width)
@@ -110,7 +110,7 @@ def _open_launch(state: State, launch: int) -> int:
     """A launch begins with clean caches, and with every write of those before it flushed."""
     sheets, sheet = state.sheets, launch + 1
     if not sheets[sheet, MEMBERS]:
-        start = wide(0)
+        start = 0
         for edge in range(state.waits_from[launch], state.waits_from[launch + 1]):
             start = join(state.clocks, start, sheets[state.waits_for[edge] + 1, ENDED])
         for column in range(COMMON):

@@ -34,6 +34,7 @@ from tracekit_replay.checker.state import (
 )
 from tracekit_replay.checker.table import add, find, remove, wide
 from tracekit_replay.jit import compiled, inlined, step
+from tracekit_replay.reference import by_reference
 from tracekit_replay.schedule.loop import pick, retire
 from tracekit_replay.schedule.state import Schedule
 from tracekit_schemas.vocabulary import Op
@@ -46,6 +47,11 @@ _SPAWN, _JOIN, _ALLOCATE = int(Op.SPAWN), int(Op.JOIN), int(Op.ALLOCATE)
 @compiled
 def advance(schedule: Schedule, state: State) -> bool:
     """False once no stream can run."""
+    return _advance(by_reference(schedule), by_reference(state))
+
+
+@step
+def _advance(schedule: Schedule, state: State) -> bool:
     control, forest = state.control[0], state.clocks.forest[0]
     until = control.serial + forest.effort // 8 + WORK_PER_CALL
     while control.serial + forest.effort // 8 < until and not control.stop:
@@ -82,7 +88,7 @@ def _run(state: State, stream: int, row: Any) -> None:
         for lane in range(1 if control.lockstep else control.width):
             if control.lockstep or lanes >> lane & 1:
                 if meaning.drains_after:
-                    settle(state, warp.sheet + lane, wide(DRAINED), control.time, np.bool_(False))
+                    settle(state, warp.sheet + lane, DRAINED, control.time, False)
                 invalidate(state.sheets, warp.sheet + lane, meaning)
 
 
@@ -102,7 +108,7 @@ def _synchronise(state: State, meaning: Any, row: Any, lanes: int) -> None:
                 settle(state, warp.sheet + lane, wide(meaning.settles), control.time - 1, meaning.cumulative)
     if meaning.accesses:
         return
-    log(state, wide(ALL_LANES) if meaning.op == _BARRIER else lanes, wide(0))
+    log(state, ALL_LANES if meaning.op == _BARRIER else lanes, 0)
     if meaning.op == _FENCE:
         for lane in range(control.width):
             if lanes >> lane & 1:
@@ -112,15 +118,15 @@ def _synchronise(state: State, meaning: Any, row: Any, lanes: int) -> None:
     elif meaning.op == _WARP_BARRIER:
         meet(state, stream, stream, lanes)
     elif meaning.op == _SPAWN:
-        meet(state, stream, wide(row.value), wide(ALL_LANES))
+        meet(state, stream, wide(row.value), ALL_LANES)
     elif meaning.op == _JOIN:
-        meet(state, wide(row.value), stream, wide(ALL_LANES))
+        meet(state, wide(row.value), stream, ALL_LANES)
 
 
 @inlined
 def _access(state: State, meaning: Any, row: Any, lanes: int, space: int) -> None:
     control, warp = state.control[0], state.warps[state.control[0].stream]
-    page, page_key, looked = wide(0), wide(0), False
+    page, page_key, looked = 0, 0, False
     while lanes:
         lane = lowest_bit(np.uint64(lanes))
         lanes &= lanes - 1
@@ -168,7 +174,7 @@ def _end(state: State, stream: int, awaited: bool) -> None:
     while block.live == 0 and block.pages:
         page = wide(block.pages)
         block.pages = state.pages.slots[page].item
-        _clear(state, page, wide(0), wide(1 << PAGE_BITS))
+        _clear(state, page, 0, 1 << PAGE_BITS)
         remove(state.pages, page)
 
 
@@ -194,7 +200,7 @@ def _clear(state: State, page: int, low: int, high: int) -> None:
         cell, touched = page * CELLS + (low >> CELL_BITS), ((1 << length) - 1) << offset
         if state.heads[cell, FLAGS]:
             end_flags(state, cell, touched)
-        before, index = wide(0), wide(state.heads[cell, HISTORY])
+        before, index = 0, wide(state.heads[cell, HISTORY])
         while index:
             entry = state.entries[index]
             following = wide(entry.next)
@@ -202,6 +208,6 @@ def _clear(state: State, page: int, low: int, high: int) -> None:
             if entry.bytes:
                 before = index
             else:
-                drop_entry(state, cell, wide(HISTORY), before, index)
+                drop_entry(state, cell, HISTORY, before, index)
             index = following
         low += length

@@ -54,7 +54,7 @@ def use_flag(state: State, meaning: Any, space: int, cell: int, start: int, ordi
         _read(state, meaning, wide(mark.item))
         mark.count -= 1
         if mark.count == 0 and mark.item:
-            drop_sheets(control, state.sheets, wide(mark.item), wide(1))
+            drop_sheets(control, state.sheets, wide(mark.item), 1)
             mark.item = 0
     else:
         flag = _flag_at(state, cell, start)
@@ -70,13 +70,13 @@ def use_flag(state: State, meaning: Any, space: int, cell: int, start: int, ordi
 @step
 def end_flags(state: State, cell: int, touched: int) -> None:
     """Bytes are overwritten by something that is no flag, or begin a new life."""
-    before, index = wide(0), wide(state.heads[cell, FLAGS])
+    before, index = 0, wide(state.heads[cell, FLAGS])
     while index:
         entry = state.entries[index]
         following = wide(entry.next)
         if entry.bytes & touched:
-            drop_sheets(state.control[0], state.sheets, wide(entry.time), wide(1))
-            drop_entry(state, cell, wide(FLAGS), before, index)
+            drop_sheets(state.control[0], state.sheets, wide(entry.time), 1)
+            drop_entry(state, cell, FLAGS, before, index)
         else:
             before = index
         index = following
@@ -160,7 +160,7 @@ def _release(state: State, flag: int, scope: int, itself: bool) -> None:
 
 @inlined
 def _new_flag(state: State, cell: int, start: int, touched: int) -> int:
-    index, flag = new_entry(state), new_sheets(state.control[0], state.sheets, wide(1))
+    index, flag = new_entry(state), new_sheets(state.control[0], state.sheets, 1)
     if index:
         entry = state.entries[index]
         entry.start, entry.bytes, entry.time, entry.next = start, touched, flag, state.heads[cell, FLAGS]
@@ -176,7 +176,7 @@ def _count_write(state: State, awaited: int, flag: int) -> int:
     ordinal = wide(names.slots[awaited].count)
     mark = names.slots[find(names, -awaited, ordinal)]
     if flag and mark.count > 0:
-        mark.item = new_sheets(state.control[0], state.sheets, wide(1))
+        mark.item = new_sheets(state.control[0], state.sheets, 1)
         for column in range(COLUMNS):
             state.sheets[mark.item, column] = state.sheets[flag, column]
     return ordinal

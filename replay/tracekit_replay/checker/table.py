@@ -12,7 +12,7 @@ import numpy as np
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.events import Array
 
-# Numba compiles a function again for each width of integer and each constant that it is given.
+# Numba compiles a function again for each width of integer that it is given.
 wide = cast(Callable[[Any], int], np.int64)
 
 SLOT = np.dtype([("key", "i8"), ("count", "i8"), ("space", "i4"), ("next", "i4"), ("item", "i4")], align=True)
