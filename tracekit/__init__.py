@@ -11,6 +11,8 @@ from tracekit_schemas.errors import TracekitError
 if TYPE_CHECKING:
     from tracekit.analysis.analyze import Analysis as Analysis
     from tracekit.analysis.analyze import analyze as analyze
+    from tracekit.analysis.check import Check as Check
+    from tracekit.analysis.check import check as check
     from tracekit.analysis.diff import Comparison as Comparison
     from tracekit.analysis.diff import diff as diff
     from tracekit.analysis.findings.finding import Finding as Finding
@@ -39,6 +41,8 @@ _HOMES = {
     "Finding": "tracekit.analysis.findings.finding",
     "Analysis": "tracekit.analysis.analyze",
     "analyze": "tracekit.analysis.analyze",
+    "Check": "tracekit.analysis.check",
+    "check": "tracekit.analysis.check",
     "Info": "tracekit.analysis.info",
     "info": "tracekit.analysis.info",
     "sql": "tracekit.analysis.sql",

@@ -54,20 +54,22 @@ def vouched(state: State, sheet: int, lane: int, stage: int) -> int:
 
 
 @inlined
-def required(state: State, write: Any, read: Any, near: int) -> int:
-    """The column of the reader's sheet that must hold a write for the read to be sure of seeing it."""
+def required(state: State, write: Any, access: Any, near: int) -> int:
+    """The column that must hold a write for a later access to be sure of seeing it, or of replacing it."""
     control = state.control[0]
     if control.coherent:
         return DRAINED
     if near == SAME_BLOCK:
         return IN_BLOCK
     stage = DRAINED if near == SAME_L2 or write.passes_l2 else FLUSHED
-    if near != SAME_L2 and control.private_l2:
-        control.relied_on_flush |= near == APART and stage == FLUSHED
-        # A write to a device's own memory probes its L2s. Nothing drops their copies of other devices' memory.
-        if not read.passes_l2 and _home(state.homes, control.addr) != state.layout.streams[control.stream].device:
-            return stage + PAST_L2
-    return stage if read.misses_l1 else stage + PAST_L1
+    control.relied_on_flush |= near == APART and stage == FLUSHED
+    if not access.reads:
+        return stage
+    # A write to a device's own memory probes its L2s. Nothing drops their copies of other devices' memory.
+    cached = near != SAME_L2 and control.private_l2 and not access.passes_l2
+    if cached and _home(state.homes, control.addr) != state.layout.streams[control.stream].device:
+        return stage + PAST_L2
+    return stage if access.misses_l1 else stage + PAST_L1
 
 
 @inlined

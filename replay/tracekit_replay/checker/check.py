@@ -39,7 +39,7 @@ def check_program(program: Program, machine: Machine, budget: int = BUDGET) -> S
 
 
 def _judge(plan: Plan, outcome: Outcome) -> Safety:
-    races, stale_reads = (len(outcome.tables[name]) for name in ("races", "stale_reads"))
+    races, stale_reads = "races" in outcome.tables, "stale_reads" in outcome.tables
     if races and limits.hides_atomics(plan.program):
         return _unknown(limits.HIDDEN_ATOMICS)
     caveats = [limits.UNRECORDED_HANDOVER] if outcome.doubted else []

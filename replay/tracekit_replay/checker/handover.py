@@ -22,9 +22,9 @@ class Access(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """One end of a hand-over. Each field is a request, and None where there is no such operation."""
+    """One end of a hand-over. Fences are given by their requests."""
 
-    flag: int
+    flag: Access
     alone: bool  # another thread uses the flag, and no barrier joins it to the access
     fences: tuple[int, ...]  # those of the flag's thread that lie between the access and the flag
     past_flag: int | None  # a fence on the far side of the flag
@@ -33,6 +33,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Handover:
+    earlier: Access
+    later: Access
     sender: Side
     receiver: Side
     overwrite: int | None  # a store that replaces the flag before it is read
@@ -57,18 +59,30 @@ class Log:
         """Flags that `senders` write after the earlier access, and `receivers` read before the later one."""
         now = logged - self.forgotten
         entries, meanings = self._entries, self._meanings
-        reads = self._of(receivers)
-        reads = reads[(reads < now) & meanings["observes"][entries["request"][reads]]]
         begin = self._last_before(earlier)
-        for read in reads[::-1][:MOST_READS]:
+        for read in self._latest_reads(receivers, now):
             writes = self._writes_seen(read)
             sent = writes[(writes > begin) & self._made_by(writes, senders)]
             own = sent[self._made_by(sent, range(earlier.thread, earlier.thread + 1))]
-            for write in (own if len(own) else sent)[-1:]:
+            for write in (own if len(own) else sent)[-1:].tolist():
                 stores = writes[(writes > write) & ~meanings["reads"][entries["request"][writes]]]
                 sender = self._side(earlier, begin, write, "releases")
                 receiver = self._side(later, now, read, "acquires")
-                yield Handover(sender, receiver, self._request(stores[:1]))
+                yield Handover(earlier, later, sender, receiver, self._request(stores[:1]))
+
+    def sources(self, receivers: range, logged: int) -> Iterator[tuple[Access, int]]:
+        """The writes that the latest reads of flags saw, each with the length of the log before it."""
+        for read in self._latest_reads(receivers, logged - self.forgotten):
+            for write in self._writes_seen(read)[-1:]:
+                yield self._access(write), write + self.forgotten
+
+    def _latest_reads(self, threads: range, now: int) -> Array:
+        found = self._of(threads)
+        return found[(found < now) & self._meanings["observes"][self._entries["request"][found]]][::-1][:MOST_READS]
+
+    def _access(self, index: int) -> Access:
+        request, first, lanes, time = self._entries[["request", "first", "lanes", "time"]][index].item()
+        return Access(request, first + (lanes & -lanes).bit_length() - 1, time)
 
     def _side(self, access: Access, place: int, flag: int, role: str) -> Side:
         """`place` is the nearest entry of the access's warp on its far side from the flag.
@@ -76,16 +90,16 @@ class Log:
         The receiver's positions are negated, so that on both sides the access comes first and the flag last.
         """
         entries, sign = self._entries, 1 if role == "releases" else -1
-        user = int(entries["first"][flag]) + int(entries["lanes"][flag].astype(np.uint64)).bit_length() - 1
-        own = self._of(range(user, user + 1))[::sign]
-        barrier = None if user == access.thread else self._barrier_between(access.thread, place, own, flag, sign)
+        user = self._access(flag)
+        own, another = self._of(range(user.thread, user.thread + 1))[::sign], user.thread != access.thread
+        barrier = self._barrier_between(access.thread, place, own, flag, sign) if another else None
         place = place if barrier is None else barrier
         meanings = self._meanings[entries["request"][own]]
         fences = own[(meanings["op"] == Op.FENCE) & meanings[role]]
         beyond = own[sign * own > sign * flag][:2]
         return Side(
-            flag=int(entries["request"][flag]),
-            alone=user != access.thread and barrier is None,
+            flag=user,
+            alone=another and barrier is None,
             fences=tuple(entries["request"][fences[(sign * fences > sign * place) & (sign * fences < sign * flag)]]),
             past_flag=self._request(beyond[np.isin(beyond, fences)]),
             past_access=self._request(fences[sign * fences <= sign * place][-1:]),

@@ -1,6 +1,6 @@
 """The accesses to each 16-byte cell that a later one could still race with (R1, R2).
 
-An entry goes once a later access stands in for it: one that it happens before, and that conflicts with all that it does.
+An entry goes once a later access stands in for it: one that comes after it and conflicts with all that it does.
 Many entries of one request fold into a crowd, so a million readers cost each newcomer no more than a few do.
 """
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tracekit_replay.bits import lowest_bit
 from tracekit_replay.checker.caches import required
-from tracekit_replay.checker.clocks import first_unknown, join, learn_lanes, unknown_lanes
+from tracekit_replay.checker.clocks import first_unknown, join, known, learn_lanes, unknown_lanes
 from tracekit_replay.checker.findings import report
 from tracekit_replay.checker.layout import APART, SAME_BLOCK, SAME_L2, nearness, scope_for
 from tracekit_replay.checker.meanings import ISSUED
@@ -71,7 +71,7 @@ def touch(state: State, meaning: Any, cell: int, start: int, touched: int) -> No
 def _meet(state: State, meaning: Any, entry: Any, start: int, touched: int) -> None:
     control, other, first = state.control[0], state.meanings[entry.request], wide(entry.first)
     others = entry.lanes & ~(1 << control.lane) if first == control.first else entry.lanes
-    kept = unknown_lanes(state.clocks, wide(state.sheets[control.sheet, KNOWN]), first, others, wide(entry.time))
+    kept = _unknown(state, control.sheet, KNOWN, entry, others)
     near = nearness(state.layout.ranges, control.block, first)
     atomic = _both_atomic(meaning, other, entry, start)
     if (
@@ -86,9 +86,9 @@ def _meet(state: State, meaning: Any, entry: Any, start: int, touched: int) -> N
         in_step = control.lockstep and first == control.first
         column = _column(state, meaning, other, near) if unsure and not in_step else 0
         if column:
-            unseen = unknown_lanes(
-                state.clocks, wide(state.sheets[control.unit, column]), first, unsure, wide(entry.time)
-            )
+            unseen = _unknown(state, control.unit, column, entry, unsure)
+            if not (meaning.reads or other.reads):
+                unseen &= ~_unknown(state, control.unit, _sequence(control), entry, unseen)
             if unseen:
                 report(state, STALE_READS, entry, first + lowest_bit(np.uint64(unseen)), column)
         kept = unsure
@@ -109,18 +109,31 @@ def _both_atomic(meaning: Any, other: Any, entry: Any, start: int) -> bool:
 
 
 @inlined
+def _unknown(state: State, sheet: int, column: int, entry: Any, lanes: int) -> int:
+    return unknown_lanes(state.clocks, wide(state.sheets[sheet, column]), wide(entry.first), lanes, wide(entry.time))
+
+
+@inlined
+def _sequence(control: Any) -> int:
+    """The column that says that one write was meant to replace another. Without that, either may land last."""
+    return KNOWN if control.coherent else ISSUED
+
+
+@inlined
 def _column(state: State, meaning: Any, other: Any, near: int) -> int:
-    """The column that must hold the earlier access for no read to be stale, or 0 if none can be."""
+    """The column that must hold the earlier access for no data to be stale, or 0 if none can be."""
     control = state.control[0]
-    if not (meaning.reads or other.reads) or (control.coherent and not (other.overtaken and meaning.reads)):
+    if control.coherent and not other.overtaken:
         return 0
-    if meaning.reads and meaning.writes and other.reads and other.writes and near <= SAME_L2:
-        return 0  # one L2 does both, whatever their scopes
+    updates = meaning.reads and meaning.writes and other.reads and other.writes
+    if updates and (near <= SAME_L2 or (meaning.passes_l2 and other.passes_l2)):
+        return 0  # both are done in one place, whatever their scopes
     if not control.machine:
         control.stop = control.stop or NEEDS_MACHINE * control.may_restart
         return 0
-    # A read that came first may have done so by luck.
-    return required(state, other, meaning, near) if other.writes and meaning.reads else ISSUED
+    if other.reads and not (other.writes and meaning.reads):
+        return ISSUED  # a read that came first may have done so by luck
+    return required(state, other, meaning, near)
 
 
 @step
@@ -142,7 +155,8 @@ def _meet_crowd(state: State, meaning: Any, entry: Any, start: int, touched: int
         column = _column(state, meaning, other, near)
         if column:
             thread = _stranger(state, wide(state.sheets[control.unit, column]), wide(entry.time), near, True)
-            if thread >= 0:
+            issued = known(state.clocks, state.sheets[control.unit, _sequence(control)], max(thread, 0))
+            if thread >= 0 and (meaning.reads or other.reads or issued >= known(state.clocks, entry.time, thread)):
                 report(state, STALE_READS, entry, thread, column)
     if ordered and meaning.writes and not meaning.strong:
         entry.bytes &= ~touched

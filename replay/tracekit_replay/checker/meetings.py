@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tracekit_replay.checker.clocks import FOREVER, join, learn_lanes
 from tracekit_replay.checker.meanings import DRAINED, FLUSHED, IN_BLOCK
 from tracekit_replay.checker.state import (

@@ -69,7 +69,7 @@ def _attempts(plan: Plan, schedule: Schedule) -> Outcome:
 
     first = attempt(machine=False, may_restart=True) or attempt(machine=True, may_restart=False)
     assert first is not None
-    if first.model_finished or len(first.tables["races"]):
+    if first.model_finished or "races" in first.tables:
         return first
     return attempt(machine=False, may_restart=False) or first
 
