@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import polars as pl
 
@@ -32,7 +33,9 @@ class Stored:
 
 
 def imported(folder, *paths, **options):
-    trace = tracekit.ingest(paths, folder / "trace", force=True, **options)
+    # Writing the SQL views takes longer than importing a small file, and nothing here reads them.
+    with patch("tracekit.store.writer.refresh_database"):
+        trace = tracekit.ingest(paths, folder / "trace", force=True, **options)
     program = read_program(trace)
     events = concat_events(list(program.batches()))
     row, lane, addr = spell_lanes(events)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tracekit.analysis.findings.atomics import atomic_costs, cas_loops
@@ -10,12 +11,15 @@ from tracekit.analysis.findings.hazards import hazards
 from tracekit.analysis.findings.ordering import fences, waits
 from tracekit.analysis.findings.sharing import false_sharing, true_sharing
 from tracekit.analysis.findings.traffic import memory_traffic
+from tracekit.analysis.sampled import sampled_findings
 from tracekit.queries import run_rows, view_files
 from tracekit.runs.replay import machines_for, plan_jobs, policy_labels, run_jobs
 from tracekit.runs.run import Run
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.database import Database, open_database
+from tracekit.store.trace import read_manifest
 from tracekit_replay.machine import Machine
+from tracekit_schemas.vocabulary import Blind
 
 KINDS = (hazards, false_sharing, true_sharing, cas_loops, fences, atomic_costs, memory_traffic, waits)
 SMALLEST_SHARE = 0.005
@@ -40,6 +44,9 @@ def analyze(
     jobs: int | None = None,
 ) -> Analysis:
     """What costs most and why; with a policy, what is left."""
+    if policy is None and Blind.SAMPLED in read_manifest(Path(trace))["blind"]:
+        with open_database(trace) as database:
+            return Analysis([], sampled_findings(database), [])
     labels = policy_labels([] if policy is None else [policy])
     wanted = plan_jobs(trace, labels, machines_for(trace, machines), check=check, schedule=schedule)
     done = zip(wanted, run_jobs(wanted, jobs=jobs, cluster=None), strict=True)

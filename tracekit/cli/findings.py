@@ -20,6 +20,7 @@ SHOWN_COUNTERS = 40
 
 def print_analysis(analysis: "Analysis", top: int = SHOWN_COSTS) -> None:
     if not analysis.runs:
+        say("These are samples: they rank lines and sites, and cannot be replayed or checked.", bold=True)
         _print_findings(analysis.findings, top)
     for number, run in enumerate(analysis.runs):
         if number:
