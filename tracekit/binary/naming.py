@@ -4,8 +4,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from tracekit.binary.dwarf import DebugInfo
 from tracekit.binary.elf import Elf
@@ -85,14 +87,17 @@ class _Names:
         return self._request(request, label)
 
     def _add_request(self, number: int, label: int) -> int:
-        fields = self._program.requests.drop("request").row(number, named=True)
-        site = self._program.sites.drop("site").row(fields["site"], named=True)
+        fields = _fields(self._program.requests, number)
+        site = _fields(self._program.sites, fields["site"])
         chain = self._frames.get(site["pc"] - self._bias) if site["pc"] is not None else None
         fields["site"] = add_site(self._writer, chain, site["pc"]) if chain else self._writer.site(**site)
         if label == NO_LABEL:
-            fields["symbol"] = self._writer.symbol(
-                **self._program.symbols.drop("symbol").row(fields["symbol"], named=True)
-            )
+            fields["symbol"] = self._writer.symbol(**_fields(self._program.symbols, fields["symbol"]))
         else:
             fields["symbol"] = self._layouts.symbol(self._writer, label)
         return self._writer.request(**fields)
+
+
+def _fields(table: pl.DataFrame, number: int) -> dict[str, Any]:
+    """A side table's row without its number, which is what the builder takes."""
+    return dict(zip(table.columns[1:], table.row(number)[1:], strict=True))
