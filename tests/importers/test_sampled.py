@@ -56,3 +56,7 @@ def test_samples_are_not_replayed(cli, trace, command):
     outcome = cli(*command, trace)
     assert outcome.status == 2
     assert "holds samples" in outcome.err
+
+
+def test_the_report_opens_with_the_first_finding(cli, trace):
+    assert "Likely false sharing: the line at 0x5000" in cli("report", trace).out

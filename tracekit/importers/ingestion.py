@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tracekit.importers.files import read_head
 from tracekit.importers.registry import FORMATS, Format, format_named
-from tracekit.importers.text import quoted, unix_lines
+from tracekit.importers.text import quoted, read_chunks
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.trace import Trace, is_trace
 from tracekit.store.writer import TraceWriter, new_trace
@@ -63,8 +63,15 @@ def _check_inputs(paths: Sequence[Path]) -> None:
             raise TracekitError(f"{path}: no such file or folder")
         if is_trace(path):
             raise TracekitError(f"{path} is a tracekit trace already: give it to `tracekit analyze` or `replay`")
-        if path.is_file() and not read_head(path).removeprefix(BOM_UTF8).strip():
-            raise TracekitError(f"{path} is empty")
+        if path.is_file():
+            _check_head(path, read_head(path))
+
+
+def _check_head(path: Path, head: bytes) -> None:
+    if not head.removeprefix(BOM_UTF8).strip():
+        raise TracekitError(f"{path} is empty")
+    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+        raise TracekitError(f"{path}:1: the text is UTF-16: save the file as UTF-8")
 
 
 def _common_format(paths: Sequence[Path]) -> Format:
@@ -79,11 +86,14 @@ def _why_unrecognised(path: Path, head: bytes) -> str:
     advice = "`tracekit formats` lists what can be read, and --format names one"
     if path.is_dir():
         return f"{path}: no trace is recognised in this folder, so name its files. {advice}"
-    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
-        return f"{path}:1: the text is UTF-16: save the file as UTF-8"
     if head.startswith(b"PK"):
         return f"{path} is a zip archive or a workbook: unpack it, or save the sheet as CSV"
     if b"\0" in head[:512]:
         return f"{path}: unrecognised binary format. {advice}"
-    first = unix_lines(head).lstrip().split(b"\n", 1)[0].decode(errors="replace")
-    return f"{path}:1: unrecognised format, starting {quoted(first)}. {advice}"
+    if head.lstrip().startswith(b"[") and b'"op"' in head:
+        return f"{path} is one JSON array, and a table is JSON Lines: convert it with `jq -c '.[]'`"
+    # Reading it as text also refuses a line past the limit.
+    text = next(read_chunks(path))
+    start = len(text.data) - len(text.data.lstrip())
+    first = quoted(text.data[start:].split(b"\n", 1)[0].decode(errors="replace"))
+    return f"{path}:{text.line_at(start)}: unrecognised format, starting {first}. {advice}"

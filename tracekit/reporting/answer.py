@@ -15,7 +15,8 @@ def answer(findings: Sequence[Finding], baseline: Run | None, what_ifs: Sequence
         claim = cost.title.partition(": ")[2] or cost.title
         sentences = [f"The largest cost, {percent(cost.share)} of the time{where}, is that {claim}."]
     if baseline is None:
-        return f"{sentences[0]} These are samples, which can neither price a change nor show that it is safe."
+        opening = f"{findings[0].title}." if findings else sentences[0]
+        return f"{opening} These are samples, which can neither price a change nor show that it is safe."
     return " ".join([*sentences, _change(baseline, what_ifs), *_hazard(baseline, what_ifs)])
 
 
