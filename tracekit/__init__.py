@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
+    from tracekit.advice.advise import Advice as Advice
+    from tracekit.advice.advise import advise as advise
     from tracekit.analysis.analyze import Analysis as Analysis
     from tracekit.analysis.analyze import analyze as analyze
     from tracekit.analysis.check import Check as Check
     from tracekit.analysis.check import check as check
     from tracekit.analysis.diff import Comparison as Comparison
     from tracekit.analysis.diff import diff as diff
+    from tracekit.analysis.explain import Explanation as Explanation
+    from tracekit.analysis.explain import explain as explain
     from tracekit.analysis.findings.finding import Finding as Finding
     from tracekit.analysis.info import Info as Info
     from tracekit.analysis.info import info as info
@@ -43,6 +47,10 @@ _HOMES = {
     "analyze": "tracekit.analysis.analyze",
     "Check": "tracekit.analysis.check",
     "check": "tracekit.analysis.check",
+    "Advice": "tracekit.advice.advise",
+    "advise": "tracekit.advice.advise",
+    "Explanation": "tracekit.analysis.explain",
+    "explain": "tracekit.analysis.explain",
     "Info": "tracekit.analysis.info",
     "info": "tracekit.analysis.info",
     "sql": "tracekit.analysis.sql",

@@ -51,7 +51,11 @@ def gain(run: Run) -> str:
     """A speed-up within the model's error is not shown as one."""
     if run.policy == BASELINE:
         return ""
-    return f"{_three_figures(run.speedup)}x" if run.clear_change else "no clear change"
+    return speedup_words(run.speedup, run.clear_change)
+
+
+def speedup_words(speedup: float, clear_change: bool) -> str:
+    return f"{_three_figures(speedup)}x" if clear_change else "no clear change"
 
 
 def verdict_words(run: Run) -> str:

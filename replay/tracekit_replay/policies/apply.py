@@ -20,6 +20,8 @@ from tracekit_replay.program import Program
 from tracekit_replay.results import Effects
 from tracekit_schemas.effects import EFFECTS
 
+UNPROVEN = " is unproven: "  # between a policy and the reason, in the caveat that says so
+
 
 @dataclass(frozen=True)
 class Rewritten:
@@ -56,7 +58,7 @@ def _plan(term: Term, program: Program, machine: Machine, sharing: Callable[[], 
     caveats = [f"{term}: {caveat}." for caveat in plan.caveats]
     if not plan.edits and _issues_the_same(selected, plan.applied_to(selected), machine):
         caveats.append(f"{term} means nothing on {machine.name}: the caches and fences do the same with it as without.")
-    unproven = plan.unproven and f"{term} is unproven: {plan.unproven}."
+    unproven = plan.unproven and f"{term}{UNPROVEN}{plan.unproven}."
     return selection.plan.then(replace(plan, caveats=tuple(caveats), unproven=unproven))
 
 

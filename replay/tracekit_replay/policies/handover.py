@@ -96,7 +96,8 @@ def _behind_barriers(program: Program, signals: Array) -> Plan:
         elif not before <= _BARRIERS:
             bare[signal] = True
     plan = Plan(edits=(DeferPastBarrier(deferred, ~between),)) if deferred.any() else Plan()
-    return plan.then(_new_barriers(program, bare)) if bare.any() else plan
+    has_neighbours = (program.launches["block_threads"] > 1).any()
+    return plan.then(_new_barriers(program, bare)) if bare.any() and has_neighbours else plan
 
 
 def _new_barriers(program: Program, signals: Array) -> Plan:

@@ -14,7 +14,8 @@ def matchers(typed: str) -> Iterator[Matcher]:
     glob = ".*".join(re.escape(part).replace(r"\?", ".") for part in re.split(r"\*+", typed))
     yield re.compile(glob, re.DOTALL).fullmatch
     yield re.compile(glob, re.DOTALL | re.IGNORECASE).fullmatch
-    if "*" in typed or re.search(r"\[[^\]]*[-!][^\]]*\]|:\d*\[", typed):
+    # `a[12]` is an element, and never `a1` or `a2`.
+    if re.search(r"[*?]|\[[^\]]*[-!][^\]]*\]|:\d*\[", typed):
         yield re.compile(translate(typed)).match
 
 

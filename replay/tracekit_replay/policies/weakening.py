@@ -60,7 +60,7 @@ def _has_atomic_data(program: Program) -> bool:
         if program.kind == "cpu" or chained:
             return np.zeros(lanes.height, np.int64)
         if has_block_barrier:
-            return blocks[lanes["stream"].to_numpy()]
+            return blocks.take(lanes["stream"].to_numpy())
         return lanes["stream" if has_warp_barrier else "thread"].to_numpy()
 
     parts = (

@@ -133,7 +133,7 @@ def _cut(segments: Array, pieces: Array, addr: Array, size: Array) -> tuple[Arra
 
 
 @inlined
-def _locate(segments: Array, pieces: Array, addr: Any, wanted: int) -> tuple[Any, int]:
+def _locate(segments: Array, pieces: Array, addr: Any, wanted: int) -> tuple[Any, Any]:
     """Where a byte goes, and how many of the wanted bytes go with it."""
     low, high = 0, len(segments)
     while low < high:
@@ -146,7 +146,7 @@ def _locate(segments: Array, pieces: Array, addr: Any, wanted: int) -> tuple[Any
         return addr, wanted
     segment = segments[low]
     if addr < segment.first:
-        return addr, np.int64(min(np.uint64(wanted), segment.first - addr))  # type: ignore[return-value]
+        return addr, np.int64(min(np.uint64(wanted), segment.first - addr))
     element, offset = divmod(np.int64(addr - segment.first), segment.stride)
     piece, end = segment.end_piece - 1, segment.stride
     while pieces[piece].offset > offset:

@@ -1,0 +1,77 @@
+import pytest
+
+import tracekit
+from tracekit.advice.edits import source_edits
+from tracekit_replay.machine import load_machine
+
+HEADER = "thread,op,addr,size,order,hint,site,symbol\n"
+
+
+@pytest.fixture
+def advised(tmp_path):
+    def advise(rows):
+        (tmp_path / "rows.csv").write_text(HEADER + rows)
+        tracekit.ingest([tmp_path / "rows.csv"], tmp_path / "trace")
+        return tracekit.advise(tmp_path / "trace", jobs=1)[0]
+
+    return advise
+
+
+def hand_over(release="release", acquire="acquire", hint=""):
+    return (
+        f"0,store,0x1000,8,,{hint},put.c:1,data\n0,store,0x2000,4,{release},,put.c:2,flag\n"
+        f"1,load,0x2000,4,{acquire},,get.c:1,flag\n1,load,0x1000,8,,,get.c:2,data\n"
+    )
+
+
+def test_false_sharing_is_padded_and_rejected_runs_are_not_kept(advised, tmp_path):
+    advice = advised("0,atomic,0x1000,8,,,a.c:1,sent\n1,atomic,0x1008,8,,,a.c:2,received\n" * 200)
+    assert advice.policy == "pad"
+    assert (advice.fastest.run.verdict, advice.fastest.run.counters["false_sharing_hits"]) == ("safe", 0)
+    assert "alignas(64)" in advice.fastest.steps[0].edits["C++"]
+    assert advice.tried > 1
+    assert sorted(tracekit.sql(tmp_path / "trace", "from runs")["policy"]) == ["baseline", "pad"]
+
+
+def test_an_unproven_gain_is_not_advised(advised):
+    advice = advised("0,store,0x1000,8,seq_cst,,a.c:1,turn\n" * 200)
+    assert (advice.policy, advice.fastest) == ("baseline", None)
+    assert advice.summary.startswith("Nothing")
+    assert "unproven" in advice.refused[0].reason
+
+
+@pytest.mark.parametrize(
+    ("rows", "repair"),
+    [
+        (hand_over(release="relaxed"), "order=release@put.c:2"),
+        (hand_over("relaxed", "relaxed"), "order=release@put.c:2+order=acquire@get.c:1"),
+        (hand_over(hint="streaming"), "fence-before=store@put.c:2"),
+    ],
+)
+def test_repairs(advised, rows, repair):
+    advice = advised(rows)
+    assert advice.repair.run.policy == repair
+    assert (advice.repair.run.verdict, advice.repair.run.visibility) == ("safe", "fresh")
+
+
+def test_a_race_that_no_policy_repairs(advised):
+    advice = advised("0,store,0x1000,8,,,a.c:1,x\n1,store,0x1000,8,,,a.c:2,x\n")
+    assert advice.repair is None
+    assert "no policy repairs" in advice.summary
+
+
+def test_a_trace_without_synchronisation_is_never_called_safe(cli, fixtures):
+    cli("ingest", fixtures / "lackey/counters-sched.log.xz", "--no-analyze")
+    cli("replay", "--policy", "split-fields", "--no-check")
+    out = " ".join(cli("advise").out.split())
+    assert "cannot show whether the program is safe" in out
+    assert "safe policy" not in out
+    assert "split-fields" in tracekit.sql("tracekit.data", "from runs")["policy"]
+
+
+def test_edits_suit_the_machine():
+    assert source_edits("scope=device@x", load_machine("mi300x")) == {
+        "HIP": "give the __hip_atomic_* call or __builtin_amdgcn_fence agent scope",
+        "Triton": 'pass scope="gpu" to the tl.atomic_* call',
+    }
+    assert "__stcs" in source_edits("nt-stores", load_machine("h100"))["CUDA"]
