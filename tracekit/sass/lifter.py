@@ -84,11 +84,12 @@ class Lifter:
         roles = np.zeros(len(loops.same_as), np.uint8)
         roles[[number for number, one in opcodes.items() if one.is_strong and one.op != Op.LOAD]] = WRITES
         roles[list(loops.locks)], roles[list(loops.spins)] = WRITES_UNLESS_FAILED, POLLS
-        streams = self._writer.side_tables()["streams"]
+        tables = self._writer.side_tables()
         # An address in a window means something else in each block.
         polled = loops.polled[~self._maps[0].in_window(loops.polled)]
-        streams = streams if self.stream_of is None else streams[self.stream_of]
-        return WaitNamer(roles, polled if len(polled) else np.zeros(1, np.uint64), streams, in_order=self.in_order)
+        if self.stream_of is not None:
+            tables["streams"] = tables["streams"][self.stream_of]
+        return WaitNamer(roles, polled if len(polled) else np.zeros(1, np.uint64), tables, in_order=self.in_order)
 
     def _declare(self, code: list[Instruction]) -> None:
         writer, opcodes = self._writer, [one.opcode for one in code]

@@ -1,9 +1,10 @@
 """Names the write that ended each folded spin.
 
 A record is made before its access, so the write that a spin saw is recorded ahead of the warp's next instruction,
-which is where folding puts the spin. A spin with no such write in its launch is only a load in a loop.
+which is where folding puts the spin. With no such write while its launch runs, it is only a load in a loop.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tracekit_replay.lanes import lane_address
 from tracekit_schemas.events import Array, Events, make_events
 
 OTHER, POLLS, WRITES, WRITES_UNLESS_FAILED = range(4)
-_FLAG = np.dtype([("writes", "i8"), ("writer", "i8"), ("written_at", "i8")])
+_FLAG = np.dtype([("writes", "i8"), ("writer", "i8"), ("launch", "i8")])
 
 
 class _State(NamedTuple):
@@ -25,34 +26,30 @@ class _State(NamedTuple):
     flags: Array
     launch_of: Array
     block_of: Array
-    began_at: Array  # of each launch; rows are counted from 1
+    oldest_peer: Array  # of each launch: those before this one had ended when it began
     in_order: bool
 
 
 class WaitNamer:
-    def __init__(self, roles: Array, polled: Array, streams: pl.DataFrame, *, in_order: bool) -> None:
+    def __init__(self, roles: Array, polled: Array, tables: Mapping[str, pl.DataFrame], *, in_order: bool) -> None:
         """Unless rows are `in_order`, only a write from an earlier block can be waited for without risk of deadlock."""
-        launch, block = (streams[name].to_numpy().astype(np.int64) for name in ("launch", "block"))
+        launch, block = (tables["streams"][name].to_numpy().astype(np.int64) for name in ("launch", "block"))
         self.unmet = np.zeros(len(roles), bool)
-        began, flags = np.zeros(launch.max() + 1, np.int64), np.zeros(len(polled), _FLAG)
-        self._state = _State(roles.astype(np.uint8), self.unmet, polled.copy(), flags, launch, block, began, in_order)
-        self._rows = 1
+        peers = tables["launches"]["after"].list.max().cast(pl.Int64).fill_null(-1).to_numpy() + 1
+        flags = np.zeros(len(polled), _FLAG)
+        self._state = _State(roles.astype(np.uint8), self.unmet, polled.copy(), flags, launch, block, peers, in_order)
 
     def name(self, events: Events) -> Events:
         """A poll's value becomes the number of the write that it waits for, or 0 if it is a load."""
-        values = _name(self._state, events, self._rows)
-        self._rows += events.rows
-        return make_events(*events._replace(value=values))
+        return make_events(*events._replace(value=_name(self._state, events)))
 
 
 @compiled
-def _name(state: _State, events: Events, position: int) -> Array:
+def _name(state: _State, events: Events) -> Array:
     values, head, met = events.value.copy(), 0, True
     for row in range(len(values)):
         stream, role = np.int64(events.stream[row]), state.roles[events.request[row]]
         launch = state.launch_of[stream]
-        if state.began_at[launch] == 0:
-            state.began_at[launch] = position + row
         if not events.flags[row] & CONTINUES:
             head, met = row, True
         if role == OTHER or (role == WRITES_UNLESS_FAILED and values[row] == 0):
@@ -65,10 +62,15 @@ def _name(state: _State, events: Events, position: int) -> Array:
             flag = state.flags[max(found, 0)]
             if role == POLLS:
                 earliest = min(earliest, flag.writes)
-                met &= found >= 0 and flag.written_at >= state.began_at[launch] and flag.writer != stream
+                met &= (
+                    found >= 0
+                    and flag.writes > 0
+                    and flag.launch >= state.oldest_peer[launch]
+                    and flag.writer != stream
+                )
                 met &= state.in_order or state.block_of[flag.writer] < state.block_of[stream]
             elif found >= 0:
-                flag.writes, flag.writer, flag.written_at = flag.writes + 1, stream, position + row
+                flag.writes, flag.writer, flag.launch = flag.writes + 1, stream, launch
         if role == POLLS:
             values[row] = earliest
             for part in range(head, head if met else row + 1):

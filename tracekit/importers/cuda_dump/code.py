@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from tracekit.importers.cuda_dump.log import Function
 from tracekit.importers.files import read_blocks
 from tracekit.recorders.cuda import dump
+from tracekit.recorders.cuda.log import Function
 from tracekit.sass.flow import Flow
 from tracekit.sass.instruction import Instruction
 from tracekit.sass.kernels import kernel_name, short_name, signature

@@ -10,9 +10,9 @@ import polars as pl
 
 from tracekit.importers.cuda_dump import follow
 from tracekit.importers.cuda_dump.code import Code
-from tracekit.importers.cuda_dump.log import Log
 from tracekit.importers.cuda_dump.records import predecessors, read_records, survey
 from tracekit.importers.files import reading
+from tracekit.recorders.cuda.log import Log
 from tracekit.sass.kernels import kernel_name
 from tracekit.sass.lifter import lifting
 from tracekit.sass.memory import AddressMap, Area

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tracekit.importers.cuda_dump.log import Launch
 from tracekit.importers.files import read_blocks
 from tracekit.recorders.cuda.dump import EXIT, RECORD_FIELDS
+from tracekit.recorders.cuda.log import Launch
 from tracekit_replay.progress import Advance
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.events import Array

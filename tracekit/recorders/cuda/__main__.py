@@ -10,6 +10,9 @@ if not __package__:
     sys.path[:1] = [str(_CHECKOUT / folder) for folder in ("", "replay", "schemas")]
 
 from tracekit.recorders.cuda.capture import MAX_EVENTS, capture
+from tracekit.recorders.cuda.dump import LOG
+from tracekit.recorders.cuda.log import parse_log
+from tracekit.recorders.cuda.outcome import losses, why_empty
 from tracekit.recorders.process import shell_status
 from tracekit_schemas.errors import TracekitError
 
@@ -27,9 +30,14 @@ def main() -> int:
     try:
         limits = {"max_events": given.max_events, "launches": given.launches}
         status = capture(given.command, given.output, kernels=given.kernel, **limits)
+        log = parse_log(given.output / LOG)
+        if not log.launches:
+            raise TracekitError(why_empty(log))
     except (TracekitError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    for loss in losses(log):
+        print(f"warning: {loss}", file=sys.stderr)
     print(f"Wrote {given.output}. Next: tracekit ingest {given.output}", file=sys.stderr)
     return shell_status(status)
 

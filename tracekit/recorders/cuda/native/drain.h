@@ -9,6 +9,7 @@
 #include <mutex>
 #include <numeric>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "channel.h"
@@ -30,7 +31,8 @@ class Drain {
     static constexpr int STALLED_STATUS = 124;
 
   public:
-    std::atomic<uint64_t> recorded{0};
+    static constexpr uint64_t ANY_GRID = ~0ull;
+    std::atomic<bool> full{false};
 
     explicit Drain(int file) : file(file) {
         // The program's signal handlers must not run on this thread.
@@ -44,6 +46,12 @@ class Drain {
     void add(Ring* ring) {
         std::lock_guard guard(mutex);
         rings[ring] = {};
+    }
+
+    // Slots with this tag and grid id belong to this launch. Those of no launch were filtered out.
+    void expect(uint32_t tag, uint64_t grid, uint32_t launch) {
+        std::lock_guard guard(mutex);
+        launches[{tag, grid}] = launch;
     }
 
     // Null stands for all rings. It must be called before a ring's memory goes.
@@ -61,8 +69,11 @@ class Drain {
     }
 
   private:
-    struct Told { uint64_t left_out[FIRST_LAUNCH]; };
+    struct Told { uint64_t left_out[FIRST_TAG]; };
+    const uint64_t cap = number_setting("MAX_EVENTS");
+    uint64_t recorded = 0, untold[FIRST_TAG] = {};
     int file;
+    std::map<std::pair<uint32_t, uint64_t>, uint32_t> launches;
     std::mutex mutex;
     std::map<Ring*, Told> rings;
     std::vector<Record> records;
@@ -86,27 +97,40 @@ class Drain {
     }
 
     bool empty_rings() {
+        bool moved = false;
         for (auto& [ring, told] : rings) {
             uint64_t next = ring->drained;
             for (uint64_t end = next + RING_SLOTS; next < end; next++) {
                 const Slot& slot = ring->slots[next % RING_SLOTS];
                 if (__atomic_load_n(&slot.ticket, __ATOMIC_ACQUIRE) != next + 1) break;
-                split(slot);
-                advanced |= slot.advances;
+                take(slot);
+                moved = true;
             }
-            recorded += next - ring->drained;
+            __atomic_store_n(&ring->full, full.load(), __ATOMIC_RELAXED);
             __atomic_store_n(&ring->drained, next, __ATOMIC_RELEASE);
         }
-        if (records.empty()) return false;
         if (file >= 0 && !write_all(file, records.data(), records.size() * sizeof(Record))) {
             log_event("failure", {{"message", std::string("writing records.bin: ") + strerror(errno)}});
             file = -1;
         }
         records.clear();
-        return active = true;
+        active |= moved;
+        return moved;
     }
 
-    void split(const Slot& slot) {
+    void take(const Slot& slot) {
+        advanced |= slot.advances;
+        auto found = launches.find({slot.tag, ANY_GRID});
+        if (found == launches.end()) found = launches.find({slot.tag, slot.grid});
+        if (full || found == launches.end()) {
+            untold[full ? PAST_CAP : FILTERED] += slot.kind != EXIT;
+        } else {
+            split(slot, found->second);
+            if (++recorded == cap) full = true;
+        }
+    }
+
+    void split(const Slot& slot, uint32_t launch) {
         int head = -1;
         for (int lane = 0; lane < int(LANES); lane++) {
             if (!(slot.mask >> lane & 1)) continue;
@@ -119,7 +143,7 @@ class Drain {
                     continue;
                 }
             }
-            records.push_back({slot.pc, slot.block, slot.addresses[lane], 0, slot.launch, 1u << lane, slot.size,
+            records.push_back({slot.pc, slot.block, slot.addresses[lane], 0, launch, 1u << lane, slot.size,
                                slot.warp, slot.kind, head >= 0});
             head = lane;
         }
@@ -131,10 +155,12 @@ class Drain {
             for (uint32_t why : {FILTERED, PAST_CAP}) {
                 uint64_t total = std::accumulate(ring->left_out[why], ring->left_out[why] + WARP_PLACES, uint64_t(0));
                 if (total <= told.left_out[why]) continue;
-                log_event(why == FILTERED ? "filtered" : "capped", {{"events", total - told.left_out[why]}});
-                told.left_out[why] = total;
+                untold[why] += total - std::exchange(told.left_out[why], total);
                 active = true;
             }
         }
+        for (uint32_t why : {FILTERED, PAST_CAP})
+            if (uint64_t events = std::exchange(untold[why], 0))
+                log_event(why == FILTERED ? "filtered" : "capped", {{"events", events}});
     }
 };

@@ -74,6 +74,7 @@ class Recorder {
     const pid_t process = getpid();
     std::recursive_mutex mutex;
     std::atomic<Drain*> drain{nullptr};
+    bool creating_context = false;  // what the driver allocates meanwhile is not the program's
 
     void load(const Sanitizer_ResourceModuleData& loaded) {
         if (is_other_process) return;
@@ -95,33 +96,43 @@ class Recorder {
         contexts.erase(context);
     }
 
-    void launch(const Sanitizer_LaunchData& launch, Sanitizer_StreamHandle stream) {
+    // All the kernels of a graph get the pointer that is set last, so they share a tag and differ in their grid ids.
+    void begin_graph() { graph_tag = next_tag(); }
+
+    void launch(const Sanitizer_LaunchData& launch, bool in_graph) {
         if (!launch.functionName || !claim_dump()) return;
         Context& context = contexts[launch.context];
-        if (!context.ring && !open_channel(launch.context, stream, context)) return;
-        bool has_room = drain.load()->recorded < cap && FIRST_LAUNCH + launches < LAUNCH_NUMBERS;
-        uint64_t number = !selected(launch.functionName) ? FILTERED : has_room ? announce(launch, stream) : PAST_CAP;
-        succeeded(sanitizerSetLaunchCallbackData(launch.hLaunch, launch.function, stream, context.channel + number),
-                  "preparing a launch");
+        if (!context.ring && !open_channel(launch.context, launch.hStream, context)) return;
+        bool wanted = selected(launch.functionName);
+        uint32_t tag = in_graph ? graph_tag : wanted ? next_tag() : FILTERED;
+        if (wanted && tag >= FIRST_TAG)
+            drain.load()->expect(tag, in_graph ? launch.gridId : Drain::ANY_GRID, announce(launch));
+        char* data = context.channel + tag;
+        succeeded(sanitizerSetLaunchCallbackData(launch.hLaunch, launch.function, launch.hStream, data), "launching");
     }
 
     void allocation(const char* event, const Sanitizer_ResourceMemoryData& memory, bool on_host) {
         const char* kind = memory.flags & SANITIZER_MEMORY_FLAG_MODULE ? "globals" : on_host ? "host" : "buffer";
-        if (is_other_process || (drain && drain.load()->recorded >= cap)) return;
-        if (memory.flags & SANITIZER_MEMORY_FLAG_PEER) return;
+        constexpr uint32_t NOT_ITS_OWN =
+            SANITIZER_MEMORY_FLAG_PEER | SANITIZER_MEMORY_FLAG_CG_RUNTIME | SANITIZER_MEMORY_FLAG_CNP;
+        if (is_other_process || is_full() || creating_context || memory.flags & NOT_ITS_OWN) return;
         log_event(event, {{"process", uint64_t(process)}, {"address", memory.address}, {"size", memory.size},
                           {"kind", kind}, {"device", uint64_t(std::max(memory.device, 0))}});
     }
 
   private:
-    const uint64_t cap = number_setting("MAX_EVENTS");
     const uint64_t first_selected = number_setting("FIRST_LAUNCH"), end_selected = number_setting("END_LAUNCH");
     std::map<CUcontext, Context> contexts;
     std::map<CUmodule, Module> modules;
     std::map<Sanitizer_StreamHandle, uint64_t> queues;
     std::set<std::string> kernels;
     uint64_t modules_loaded = 0, launches = 0, matches = 0;
+    uint32_t tags = FIRST_TAG, graph_tag = PAST_CAP;
     bool is_other_process = false;
+
+    bool is_full() { return tags == TAGS || (drain && drain.load()->full); }
+
+    uint32_t next_tag() { return is_full() ? PAST_CAP : tags++; }
 
     // Addresses mean nothing across processes, so the dump belongs to the first that launches a kernel.
     bool claim_dump() {
@@ -136,11 +147,11 @@ class Recorder {
     bool open_channel(CUcontext handle, Sanitizer_StreamHandle stream, Context& context) {
         void *ring, *memory;
         if (!succeeded(sanitizerAllocHost(handle, &ring, sizeof(Ring)), "allocating the ring")) return false;
-        if (!succeeded(sanitizerAlloc(handle, &memory, 2 * LAUNCH_NUMBERS), "allocating the channel")) return false;
+        if (!succeeded(sanitizerAlloc(handle, &memory, 2 * TAGS), "allocating the channel")) return false;
         memset(ring, 0, sizeof(Ring));
-        char* channel = static_cast<char*>(memory) + -uintptr_t(memory) % LAUNCH_NUMBERS;
+        char* channel = static_cast<char*>(memory) + -uintptr_t(memory) % TAGS;
         std::vector<Channel> start(1);
-        start[0].room = RING_SLOTS, start[0].cap = cap, start[0].ring = static_cast<Ring*>(ring);
+        start[0].room = RING_SLOTS, start[0].ring = static_cast<Ring*>(ring);
         if (!succeeded(sanitizerMemcpyHostToDeviceAsync(channel, start.data(), sizeof(Channel), stream), "starting") ||
             !succeeded(sanitizerStreamSynchronize(stream), "starting"))
             return false;
@@ -150,13 +161,13 @@ class Recorder {
     }
 
     bool selected(const char* kernel) {
-        if (kernels.insert(kernel).second) log_event("kernel", {{"name", kernel}});
+        if (kernels.insert(kernel).second) log_event("kernel", {{"name", plain_name(kernel)}});
         if (!passes_kernel_filter(kernel)) return false;
         matches++;
         return first_selected < matches && matches <= end_selected;
     }
 
-    uint64_t announce(const Sanitizer_LaunchData& launch, Sanitizer_StreamHandle stream) {
+    uint32_t announce(const Sanitizer_LaunchData& launch) {
         Module& module = modules[launch.module];
         if (module.functions.empty() && !module.cubin.empty()) {
             int file = open_in_dump("module-" + std::to_string(module.number) + ".cubin");
@@ -173,8 +184,8 @@ class Recorder {
                              {"threads", launch.blockDim_x * launch.blockDim_y * launch.blockDim_z},
                              {"registers", kernel.registers},
                              {"device", uint64_t(launch.device)},
-                             {"queue", queues.emplace(stream, queues.size()).first->second}});
-        return FIRST_LAUNCH + launches++;
+                             {"queue", queues.emplace(launch.hStream, queues.size()).first->second}});
+        return launches++;
     }
 
     // The kernel, and those functions that it may call and that are loaded by now.
@@ -197,6 +208,8 @@ void on_resource(Sanitizer_CallbackId event, const void* data) {
     auto* module = static_cast<const Sanitizer_ResourceModuleData*>(data);
     auto* memory = static_cast<const Sanitizer_ResourceMemoryData*>(data);
     switch (event) {
+        case SANITIZER_CBID_RESOURCE_CONTEXT_CREATION_STARTING: recorder->creating_context = true; return;
+        case SANITIZER_CBID_RESOURCE_CONTEXT_CREATION_FINISHED: recorder->creating_context = false; return;
         case SANITIZER_CBID_RESOURCE_MODULE_LOADED: return recorder->load(*module);
         case SANITIZER_CBID_RESOURCE_MODULE_UNLOAD_STARTING: return recorder->unload(module->module);
         case SANITIZER_CBID_RESOURCE_CONTEXT_DESTROY_STARTING:
@@ -219,12 +232,13 @@ void on_callback(void*, Sanitizer_CallbackDomain domain, Sanitizer_CallbackId ev
     if (domain == SANITIZER_CB_DOMAIN_RESOURCE) {
         on_resource(event, data);
     } else if (domain == SANITIZER_CB_DOMAIN_LAUNCH && event == SANITIZER_CBID_LAUNCH_BEGIN) {
-        auto* launch = static_cast<const Sanitizer_LaunchData*>(data);
-        recorder->launch(*launch, launch->hStream);
+        recorder->launch(*static_cast<const Sanitizer_LaunchData*>(data), false);
+    } else if (domain == SANITIZER_CB_DOMAIN_GRAPHS && event == SANITIZER_CBID_GRAPHS_LAUNCH_BEGIN) {
+        recorder->begin_graph();
     } else if (domain == SANITIZER_CB_DOMAIN_GRAPHS && event == SANITIZER_CBID_GRAPHS_NODE_LAUNCH_BEGIN) {
         auto* node = static_cast<const Sanitizer_GraphNodeLaunchData*>(data);
         if (node->nodeType == CU_GRAPH_NODE_TYPE_KERNEL && !node->isGraphUpload)
-            recorder->launch(node->launchData, node->launchData.hStream);
+            recorder->launch(node->launchData, true);
     }
 }
 

@@ -7,6 +7,8 @@
     [] { uint32_t value; asm volatile("mov.u32 %0, %%" name ";" : "=r"(value)); return value; }()
 #define CALLBACK extern "C" __device__ __noinline__ SanitizerPatchResult
 
+constexpr unsigned long long NO_SLOT = ~0ull;
+
 template <class T> __device__ volatile T& fresh(T& shared) { return shared; }
 
 // Each warp has a counter of its own, so a plain store tells the host an exact count.
@@ -20,28 +22,30 @@ __device__ __forceinline__ void count_left_out(Channel* channel, uint32_t why, K
 __device__ __forceinline__ SanitizerPatchResult record(
     void* userdata, uint64_t pc, Kind kind, uint64_t address, uint32_t size, bool advances = false) {
     if (!userdata) return SANITIZER_PATCH_SUCCESS;
-    uint32_t launch = uint64_t(userdata) % LAUNCH_NUMBERS;
-    auto* channel = reinterpret_cast<Channel*>(uint64_t(userdata) - launch);
+    uint32_t tag = uint64_t(userdata) % TAGS;
+    auto* channel = reinterpret_cast<Channel*>(uint64_t(userdata) - tag);
     uint32_t mask = __match_any_sync(__activemask(), pc), lane = READ_REGISTER("laneid"), leader = __ffs(mask) - 1;
 
-    unsigned long long number = ~0ull;
+    unsigned long long number = NO_SLOT;
     if (lane == leader) {
-        if (launch >= FIRST_LAUNCH) number = atomicAdd(&channel->next, 1);
-        if (number >= channel->cap) count_left_out(channel, min(launch, uint32_t(PAST_CAP)), kind, advances);
-        while (number < channel->cap && number >= fresh(channel->room)) {
+        if (tag >= FIRST_TAG && !fresh(channel->full)) number = atomicAdd(&channel->next, 1);
+        else count_left_out(channel, min(tag, uint32_t(PAST_CAP)), kind, advances);
+        while (number != NO_SLOT && number >= fresh(channel->room)) {
             __nanosleep(20000);
+            if (fresh(channel->ring->full)) fresh(channel->full) = 1;
             atomicMax(&channel->room, fresh(channel->ring->drained) + RING_SLOTS);
         }
     }
     number = __shfl_sync(mask, number, leader);
-    if (number >= channel->cap) return SANITIZER_PATCH_SUCCESS;
+    if (number == NO_SLOT) return SANITIZER_PATCH_SUCCESS;
 
     Slot& slot = channel->ring->slots[number % RING_SLOTS];
     slot.addresses[lane] = address;
     if (lane == leader) {
         slot.pc = pc;
         slot.block = blockIdx.x + uint64_t(gridDim.x) * (blockIdx.y + uint64_t(gridDim.y) * blockIdx.z);
-        slot.launch = launch - FIRST_LAUNCH;
+        asm volatile("mov.u64 %0, %%gridid;" : "=l"(slot.grid));
+        slot.tag = tag;
         slot.mask = mask;
         slot.size = size;
         slot.warp = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) / LANES;
@@ -69,10 +73,10 @@ CALLBACK on_local(void* userdata, uint64_t pc, void* address, uint32_t size, uin
     return record(userdata, pc, LOCAL, uint64_t(address), size);
 }
 
-CALLBACK on_matrix(void* userdata, uint64_t pc, uint32_t address, uint32_t size, uint32_t, uint32_t count, const void*) {
+CALLBACK on_matrix(void* userdata, uint64_t pc, uint32_t row, uint32_t size, uint32_t, uint32_t count, const void*) {
     // Each matrix takes its eight rows from eight lanes.
     if (READ_REGISTER("laneid") >= 8 * count) return SANITIZER_PATCH_SUCCESS;
-    return record(userdata, pc, SHARED, address, size);
+    return record(userdata, pc, SHARED, row, size);
 }
 
 CALLBACK on_copy(void* userdata, uint64_t pc, void* source, uint32_t, uint32_t size) {

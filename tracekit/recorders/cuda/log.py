@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tracekit.importers.text import line_error
 from tracekit.recorders.cuda.dump import FORMAT, VERSION, read_log
 from tracekit_schemas.errors import TracekitError
 
@@ -76,9 +75,9 @@ def parse_log(path: Path) -> Log:
                 log = Log(_typed(Start, entry))
             else:
                 why = f"the dump has version {entry['version']}, and this tracekit reads version {VERSION}"
-                raise line_error(path, line, f"{why}: upgrade tracekit")
+                raise TracekitError(f"{path}:{line}: {why}: upgrade tracekit")
         except (KeyError, TypeError, ValueError):
-            raise line_error(path, line, "this line is damaged") from None
+            raise TracekitError(f"{path}:{line}: this line is damaged") from None
     if not log:
         raise TracekitError(f"{path} is empty")
     return log
