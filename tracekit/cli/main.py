@@ -1,18 +1,18 @@
 """The entry point: it finds the commands, and turns bad input into one message and exit status 2."""
 
 import logging
-import pkgutil
 import sys
 from importlib import import_module
-
-import typer
+from typing import TYPE_CHECKING
 
 from tracekit.cli import commands
-from tracekit.cli.app import app
 from tracekit.cli.progress import show_stage
 from tracekit.cli.terminal import note
 from tracekit_replay.progress import listening
 from tracekit_schemas.errors import TracekitError
+
+if TYPE_CHECKING:
+    import typer
 
 
 class _Notes(logging.Handler):
@@ -20,7 +20,11 @@ class _Notes(logging.Handler):
         note(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
-def load_app() -> typer.Typer:
+def load_app() -> "typer.Typer":
+    import pkgutil
+
+    from tracekit.cli.app import app
+
     for module in pkgutil.iter_modules(commands.__path__):
         import_module(f"{commands.__name__}.{module.name}")
     return app
@@ -30,9 +34,15 @@ def main(arguments: list[str] | None = None) -> None:
     logger = logging.getLogger("tracekit")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)
+    words = sys.argv[1:] if arguments is None else arguments
     try:
+        if words[:1] in (["cc"], ["c++"]):
+            # A build runs these hundreds of times, and loading the other commands would take most of each run.
+            from tracekit.recorders.cpu.compiler import run_compiler
+
+            sys.exit(run_compiler(words[0], words[1:]))
         with listening(show_stage):
-            load_app()(arguments, prog_name="tracekit")
+            load_app()(words, prog_name="tracekit")
     except TracekitError as error:
         note(f"error: {error}")
         sys.exit(2)

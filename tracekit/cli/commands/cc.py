@@ -1,32 +1,18 @@
-from typing import Any
+"""The entry point takes a shorter way to these two, which also leaves a leading `--` untouched."""
 
 import typer
-from typer.core import TyperCommand
 
 from tracekit.cli.app import app
 
-
-class _Untouched(TyperCommand):
-    """Every argument is the compiler's, `--help` and `--` included."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.args = args
-        return args
+_PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 
 
-def _stand_in(name: str, context: typer.Context) -> None:
+def _stand_in(context: typer.Context) -> None:
     from tracekit.recorders.cpu.compiler import run_compiler
 
-    raise typer.Exit(run_compiler(name, context.args))
+    raise typer.Exit(run_compiler(str(context.info_name), context.args))
 
 
-@app.command(cls=_Untouched)
-def cc(context: typer.Context) -> None:
-    """Stand in for the C compiler, to build a program to record."""
-    _stand_in("cc", context)
-
-
-@app.command("c++", cls=_Untouched)
-def cxx(context: typer.Context) -> None:
-    """Stand in for the C++ compiler, to build a program to record."""
-    _stand_in("c++", context)
+for _name, _language in (("cc", "C"), ("c++", "C++")):
+    _help = f"Stand in for the {_language} compiler, to build a program to record."
+    app.command(_name, help=_help, context_settings=_PASS_THROUGH)(_stand_in)
