@@ -60,7 +60,7 @@ def true_sharing(evidence: Evidence) -> Iterator[Finding]:
         yield evidence.finding(
             group["time_ns"],
             kind="true_sharing",
-            title=f"True sharing: threads contend for {data} at {listing(map(place, group['sites']))}",
+            title=f"True sharing: threads contend for {data} ({listing(map(place, group['sites']))})",
             why=f"{counted(group['hits'], 'access', 'accesses')} {what}. Padding cannot remove this.",
             advice=advice,
             try_policy=policy and at(policy, top["symbol"]),
