@@ -94,8 +94,10 @@ def replay(trace):
 
 @pytest.mark.parametrize("entry", FORMATS, ids=lambda entry: entry.name)
 def test_damage_gives_right_counts_a_counted_skip_or_a_clear_error(tmp_path, fixtures, entry):
-    refused = 0
-    for fixture in fixtures_of(fixtures / entry.name, entry):
+    refused, found = 0, list(fixtures_of(fixtures / entry.name, entry))
+    if not found:
+        pytest.skip(f"fixtures/{entry.name}/ has no small trace")
+    for fixture in found:
         if fixture.suffix == ".data" and not shutil.which("perf"):
             continue
         whole = imported(tmp_path, fixture)

@@ -6,7 +6,7 @@ from tests.importers.binary_inputs import HITM, L1_HIT
 
 @pytest.fixture(scope="module")
 def trace(tmp_path_factory, fixtures):
-    return tracekit.ingest(fixtures / "perf/counters.script.txt", tmp_path_factory.mktemp("sampled") / "trace")
+    return tracekit.ingest(fixtures / "perf/counters.script.txt", tmp_path_factory.mktemp("sampled") / "trace").path
 
 
 def test_lines_are_told_apart_by_offset_and_process(trace):
