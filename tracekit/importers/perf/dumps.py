@@ -46,8 +46,10 @@ _TEXT = pl.col("text")
 def read_dump(chunks: Iterator[Chunk], writer: TraceWriter) -> Iterator[pl.DataFrame]:
     if (first := next(chunks, None)) is None:
         return
+    if header := DUMP_HEADER.search(first.data):
+        first = Chunk(first.path, first.line_at(header.start()), first.data[header.start() :])
+        writer.skip("lines above the header", first.first_line - 1)
     chunks = _whole(chain([first], chunks))
-    header = DUMP_HEADER.search(first.data)
     for samples in _mem_dump(chunks, header[0].decode(errors="replace")) if header else _script(chunks, writer):
         yield samples.select(
             name if name in samples.columns else pl.lit(None, pl.String).alias(name) for name in FIELDS

@@ -60,7 +60,7 @@ _KEY = {"op", "addr", "size", "thread", "warp", "lane"}
 
 
 def _meant(name: str, columns: Iterable[str]) -> str | None:
-    if len(name) > 24:
+    if len(name) > 24 or "{" in name:
         return None
     spellings = {word: column for column in columns for word in (column, *_SYNONYMS.get(column, ()))}
     bare = re.sub(r"[\W_]|(id|idx|index)$", "", name) if name != "tid" else name

@@ -117,10 +117,14 @@ def _merged(known: dict[str, str], column: str) -> pl.Expr:
     return pl.when(text != "").then(text)
 
 
+def _not_json(word: str) -> None:
+    raise ValueError(f"{word} is no JSON value: write null")
+
+
 def _json_error(chunk: Chunk, error: Exception) -> TracekitError:
     for line, text in enumerate(chunk.data.split(b"\n"), chunk.first_line):
         try:
-            if text.strip() and not isinstance(json.loads(text.decode()), dict):
+            if text.strip() and not isinstance(json.loads(text.decode(), parse_constant=_not_json), dict):
                 return line_error(chunk.path, line, "each line must be one JSON object")
         except (ValueError, RecursionError) as reason:
             return line_error(chunk.path, line, f"not a whole JSON object ({getattr(reason, 'msg', reason)})")
