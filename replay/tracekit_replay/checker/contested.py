@@ -86,6 +86,11 @@ def address_of(addr: Any, stride: int, mask: Any, lane: int) -> int:
     return wide(addr) + stride * (lane - lowest_bit(mask))
 
 
+@inlined
+def page_of(addr: int) -> int:
+    return wide(np.uint64(addr) >> np.uint64(PAGE_BITS))
+
+
 @compiled
 def _note_rows(found: Survey, uses: Array, layout: Layout, meanings: Array, events: Events) -> None:
     page, page_key, page_space = 0, 0, -1
@@ -113,8 +118,8 @@ def _note_rows(found: Survey, uses: Array, layout: Layout, meanings: Array, even
                 found.names.slots[awaited].count += 1
             at, rest = addr, 0 if meaning.shared else count * meaning.size
             while rest:
-                if at >> PAGE_BITS != page_key or space != page_space:
-                    page, page_key, page_space = add(found.pages, space, at >> PAGE_BITS), at >> PAGE_BITS, space
+                if page_of(at) != page_key or space != page_space:
+                    page, page_key, page_space = add(found.pages, space, page_of(at)), page_of(at), space
                 offset, line = at & (LINE - 1), (at >> LINE_BITS) & (LINES - 1)
                 length = min(rest, LINE - offset)
                 use, touched = uses[page * LINES + line], ((2 << (length - 1)) - 1) << offset

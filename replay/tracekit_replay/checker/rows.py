@@ -14,6 +14,7 @@ from tracekit_replay.checker.contested import (
     PAGE_BITS,
     SIGNALLED,
     address_of,
+    page_of,
     space_of,
 )
 from tracekit_replay.checker.history import touch
@@ -26,7 +27,6 @@ from tracekit_replay.checker.state import (
     CELLS,
     FLAGS,
     HISTORY,
-    LOG_ENTRIES,
     OUT_OF_ROOM,
     State,
     drop_entry,
@@ -39,21 +39,20 @@ from tracekit_replay.schedule.loop import pick, retire
 from tracekit_replay.schedule.state import Schedule
 from tracekit_schemas.vocabulary import Op
 
-WORK_PER_CALL = LOG_ENTRIES // 4
 _FENCE, _BARRIER, _WARP_BARRIER, _DRAIN = int(Op.FENCE), int(Op.BARRIER), int(Op.WARP_BARRIER), int(Op.DRAIN)
 _SPAWN, _JOIN, _ALLOCATE = int(Op.SPAWN), int(Op.JOIN), int(Op.ALLOCATE)
 
 
 @compiled
-def advance(schedule: Schedule, state: State) -> bool:
+def advance(schedule: Schedule, state: State, work: int) -> bool:
     """False once no stream can run."""
-    return _advance(by_reference(schedule), by_reference(state))
+    return _advance(by_reference(schedule), by_reference(state), work)
 
 
 @step
-def _advance(schedule: Schedule, state: State) -> bool:
+def _advance(schedule: Schedule, state: State, work: int) -> bool:
     control, forest = state.control[0], state.clocks.forest[0]
-    until = control.serial + forest.effort // 8 + WORK_PER_CALL
+    until = control.serial + forest.effort // 8 + work
     while control.serial + forest.effort // 8 < until and not control.stop:
         stream = pick(schedule)
         if stream < 0:
@@ -136,8 +135,8 @@ def _access(state: State, meaning: Any, row: Any, lanes: int, space: int) -> Non
         control.unit = warp.sheet if control.lockstep else control.sheet
         rest = meaning.size
         while rest:
-            if at >> PAGE_BITS != page_key or not looked:
-                page_key, looked = at >> PAGE_BITS, True
+            if page_of(at) != page_key or not looked:
+                page_key, looked = page_of(at), True
                 page = find(state.pages, space, page_key)
                 if page == 0 and meaning.shared:
                     page = _new_shared_page(state, space, page_key)
@@ -181,7 +180,7 @@ def _end(state: State, stream: int, awaited: bool) -> None:
 @step
 def _forget(state: State, space: int, addr: int, size: int) -> None:
     """Bytes begin a new life. It visits their pages, or all pages if those are fewer."""
-    pages, first = state.pages, addr >> PAGE_BITS
+    pages, first = state.pages, page_of(addr)
     count = ((addr & ((1 << PAGE_BITS) - 1)) + size + (1 << PAGE_BITS) - 1) >> PAGE_BITS
     for number in range(min(count, pages.pool[0].used)):
         page = find(pages, space, first + number) if count <= pages.pool[0].used else number + 1

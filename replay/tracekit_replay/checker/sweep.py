@@ -12,7 +12,7 @@ from tracekit_replay.checker.contested import Survey
 from tracekit_replay.checker.explain import Explainer
 from tracekit_replay.checker.layout import Layout, predecessors
 from tracekit_replay.checker.meanings import Hardware
-from tracekit_replay.checker.rows import WORK_PER_CALL, advance
+from tracekit_replay.checker.rows import advance
 from tracekit_replay.checker.state import CELLS, COLUMNS, LOG_ENTRIES, NEEDS_MACHINE, State
 from tracekit_replay.checker.table import SLOT, Table, add, new_table, wide
 from tracekit_replay.jit import compiled
@@ -22,6 +22,7 @@ from tracekit_replay.schedule.state import Capacity, Schedule
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Op
 
+WORK_PER_CALL = LOG_ENTRIES // 4  # lane accesses
 MAX_FINDINGS = 1 << 16
 FEWEST_NODES_COLLECTED = 1 << 20
 # Visits to clock nodes: a few seconds' worth, and some tens of microseconds for each access.
@@ -103,7 +104,7 @@ class _Run:
 
     def _advance(self) -> bool:
         state, control = self._state, self._control
-        busy = advance(self._schedule, state)
+        busy = advance(self._schedule, state, WORK_PER_CALL)
         forest = state.clocks.forest[0]
         if control["stop"] or forest["full"] or state.pages.pool["full"] or state.names.pool["full"]:
             raise _StoppedError
