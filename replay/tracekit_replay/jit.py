@@ -16,17 +16,19 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, codegen, compiler
+from numba.core.runtime import rtsys
 
 from tracekit_replay.folders import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _IMPORT = re.compile(r"^from (tracekit[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_OUR_SYMBOL = re.compile(r"_ZN\d+tracekit")
 
 
 def compiled(function: Function) -> Function:
     """A function that Python calls. It may allocate, and is compiled once per version of its sources."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy", pipeline_class=_Compiler)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
@@ -43,7 +45,7 @@ def inlined(function: Function) -> Function:
 
 def _callee(function: Function, *, inline: bool) -> Function:
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    dispatcher = numba.njit(forceinline=inline, pipeline_class=_CalleeCompiler, **options)(function)
+    dispatcher = numba.njit(forceinline=inline, pipeline_class=_Compiler, **options)(function)
     # Numba would compile the function, and all that it calls, again for each constant that is passed to it.
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, named: resolve(tuple(map(numba.types.unliteral, args)), named)
@@ -69,9 +71,20 @@ class _CalleeLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         return 0
 
 
-class _CalleeCompiler(compiler.Compiler):  # type: ignore[misc]
+class _CallerLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        # An array is passed as seven words. Once callees are private, LLVM drops the words that they do not use.
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and _OUR_SYMBOL.match(function.name):
+                function.linkage = "internal"
+        super()._optimize_final_module()
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _CalleeLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        library = _CalleeLibrary if self.state.flags.no_cpython_wrapper else _CallerLibrary
+        self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
         return super().compile_extra(function)
 
 
@@ -121,10 +134,13 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _Storage
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        loaded = super().load_overload(signature, context)
-        if loaded is None:
-            _announce()
-        return loaded
+        # Numba would first import all that it needs to compile, which takes a third of a second.
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            if (loaded := self._load_overload(signature, context)) is not None:
+                return loaded
+        _announce()
+        return None
 
 
 @cache

@@ -1,5 +1,7 @@
 """The entry point: it finds the commands, and turns bad input into one message and exit status 2."""
 
+import atexit
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -31,6 +33,9 @@ def load_app() -> "typer.Typer":
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # The libraries make half a million lasting objects, and searching them for cycles would take a third of the start.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     logger = logging.getLogger("tracekit")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)
