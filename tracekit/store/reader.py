@@ -1,8 +1,10 @@
 """From a trace folder to the engine's Program."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -42,21 +44,30 @@ def read_parquet(path: Path) -> pl.DataFrame:
 
 
 def _read_events(path: Path, streams: int, requests: int) -> Iterator[Events]:
-    """A batch is a row group. Decoding can cost more than simulating, so constant columns are not decoded."""
-    with _damage_reported(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            columns = {}
-            for number, name in enumerate(EVENT_TYPES):
-                statistics = group.column(number).statistics
-                if statistics.min == statistics.max:
-                    columns[name] = _constant(name, statistics.min, group.num_rows)
-            varying = file.read_row_group(index, [name for name in EVENT_TYPES if name not in columns])
-            columns |= {name: varying[name].to_numpy() for name in varying.column_names}
-            events = make_events(**columns)
-            if events.stream.max() >= streams or events.request.max() >= requests:
-                raise OSError("its rows do not match the other tables")
-            yield events
+    """A batch is a row group. Decoding can cost more than simulating, so the next one is decoded meanwhile."""
+    with (
+        _damage_reported(path),
+        pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file,
+        ThreadPoolExecutor(1) as decoder,
+    ):
+        decode = partial(decoder.submit, _read_group, file, {"stream": streams, "request": requests})
+        groups = (decode(index) for index in range(file.num_row_groups))
+        for group, _following in pairwise(chain(groups, [None])):
+            yield group.result()
+
+
+def _read_group(file: pq.ParquetFile, limits: dict[str, int], index: int) -> Events:
+    """Constant columns are not decoded."""
+    group, columns = file.metadata.row_group(index), {}
+    for number, name in enumerate(EVENT_TYPES):
+        statistics = group.column(number).statistics
+        if statistics.min == statistics.max:
+            columns[name] = _constant(name, statistics.min, group.num_rows)
+    varying = file.read_row_group(index, [name for name in EVENT_TYPES if name not in columns], use_threads=False)
+    decoded = {name: varying[name].to_numpy() for name in varying.column_names}
+    if any((decoded[name].max() if name in decoded else columns[name][0]) >= limit for name, limit in limits.items()):
+        raise OSError("its rows do not match the other tables")
+    return make_events(**columns, **decoded)
 
 
 @lru_cache(maxsize=len(EVENT_TYPES))

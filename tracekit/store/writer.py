@@ -26,6 +26,7 @@ from tracekit_schemas.limits import MAX_LANES
 from tracekit_schemas.vocabulary import Flag
 
 GROUP_ROWS = 1 << 19
+_ENCODINGS = {"stream": "DELTA_BINARY_PACKED"} | dict.fromkeys(("request", "addr", "work"), "BYTE_STREAM_SPLIT")
 
 
 class TraceWriter(ProgramBuilder):
@@ -45,7 +46,7 @@ class TraceWriter(ProgramBuilder):
             tables.EVENTS,
             compression="zstd",
             use_dictionary=False,
-            column_encoding={"addr": "BYTE_STREAM_SPLIT", "stream": "DELTA_BINARY_PACKED"},
+            column_encoding=_ENCODINGS,
             write_page_checksum=True,
         )
 
