@@ -3,6 +3,8 @@
 A store that hits in pycachesim does not refresh the order of use, so a load goes before each store.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from cachesim import Cache, CacheSimulator, MainMemory
 
@@ -20,13 +22,14 @@ def new_peer(machine):
 
 
 def peer_pairs(addr, size, is_store, line):
-    """The (loads, stores) pairs for `loadstore`, one for each line of each access."""
+    """The (loads, stores) pairs for `loadstore`, by lines: each store, behind the loads since the last one."""
     first, lines = addr.astype(np.int64) // line, (addr.astype(np.int64) % line + size - 1) // line + 1
     if (lines > 1).any():
         first = np.repeat(first - np.cumsum(lines) + lines, lines) + np.arange(lines.sum())
         is_store = np.repeat(is_store, lines)
-    singles = zip((first * line).tolist())
-    return [(single, single if stores else ()) for single, stores in zip(singles, is_store.tolist(), strict=True)]
+    loads, ends = (first * line).tolist(), (np.flatnonzero(is_store) + 1).tolist()
+    pairs = [(loads[start:end], (loads[end - 1],)) for start, end in pairwise([0, *ends])]
+    return [*pairs, (loads[ends[-1] if ends else 0 :], ())]
 
 
 def peer_counts(caches):

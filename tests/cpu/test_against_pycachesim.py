@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 import tracekit
-from benchmarks.peer import new_peer, peer_counts, peer_pairs
 from tests.cpu.programs import TINY_CACHES, Script, run
 from tracekit.store.reader import read_program
 from tracekit_replay.machine import load_machine
 from tracekit_schemas.events import concat_events
 from tracekit_schemas.vocabulary import Op
+
+peer = pytest.importorskip("benchmarks.peer", reason="needs pycachesim")
 
 MACHINES = [
     "zen3",
@@ -20,9 +21,9 @@ MACHINES = [
 
 def assert_agrees(program, spec, addr, size, is_store):
     machine = load_machine(spec)
-    simulator, caches = new_peer(machine)
-    simulator.loadstore(peer_pairs(addr, size, is_store, machine.integer("line")), length=1)
-    expected = peer_counts(caches)
+    simulator, caches = peer.new_peer(machine)
+    simulator.loadstore(peer.peer_pairs(addr, size, is_store, machine.integer("line")), length=1)
+    expected = peer.peer_counts(caches)
     counters = run(program, spec).counters
     assert {name: counters[name] for name in expected} == expected
     assert expected["l1_dirty_evictions"] > 0

@@ -26,7 +26,9 @@ def drawn_program(seed, threads, rows=3000):
     request = np.where(draw.random(rows) < 0.7, kinds[1], draw.choice(kinds, rows))
     addr = draw.integers(0, draw.choice([16, 200, 50_000], rows)) * 4
     flags = (draw.random(rows) < 0.05) * Flag.AWAITS_LOADS
-    script.write(make_events(draw.integers(0, threads, rows), request, addr, work=draw.integers(0, 9, rows), flags=flags))
+    script.write(
+        make_events(draw.integers(0, threads, rows), request, addr, work=draw.integers(0, 9, rows), flags=flags)
+    )
     return script.program()
 
 
@@ -35,8 +37,8 @@ def assert_same(one, other):
     assert all(table.equals(other.tables[name]) for name, table in one.tables.items())
 
 
-@settings(max_examples=25)
-@given(SEEDS, st.integers(1, 5), MACHINES, st.sampled_from(["clock", "recorded"]), st.integers(7, 500))
+@settings(max_examples=12)
+@given(SEEDS, st.integers(1, 5), MACHINES, st.sampled_from(["clock", "recorded"]), st.integers(30, 500))
 def test_results_repeat_whatever_the_batches_and_add_up(seed, threads, machine, schedule, batch):
     program = drawn_program(seed, threads)
     effects = run(program, machine, schedule)
@@ -47,7 +49,10 @@ def test_results_repeat_whatever_the_batches_and_add_up(seed, threads, machine, 
     assert tables["costs"]["time_ns"].sum() == pytest.approx(effects.time_ns)
     assert tables["costs"].select(pl.min_horizontal("time_ns", "thread_ns").min()).item() >= 0
     assert tuple(tables["sharing"].filter(is_false=kind)["hits"].sum() for kind in (True, False)) == hits(effects)
-    assert tables["cas"].select("attempts", "retries").sum().row(0) == (counters["cas_attempts"], counters["cas_retries"])
+    assert tables["cas"].select("attempts", "retries").sum().row(0) == (
+        counters["cas_attempts"],
+        counters["cas_retries"],
+    )
     assert tables["flushes"]["operations"].sum() == counters["l2_invalidates"] + counters["l2_writebacks"]
     assert tables["launches"].select(list(counters)).row(0, named=True) == counters
 

@@ -49,7 +49,9 @@ def test_readers_alone_share_nothing():
 
 
 def test_a_miss_is_compared_with_all_that_was_written_since_and_names_that_write():
-    effects = in_turns((0, Op.LOAD, 16), (1, Op.STORE, 8), (1, Op.STORE, 16), (2, Op.STORE, 24), (0, Op.LOAD, 16), threads=3)
+    effects = in_turns(
+        (0, Op.LOAD, 16), (1, Op.STORE, 8), (1, Op.STORE, 16), (2, Op.STORE, 24), (0, Op.LOAD, 16), threads=3
+    )
     assert effects.tables["sharing"].rows() == [(0, 16, 0, 16, 2, False, 1)]
 
 
@@ -174,7 +176,9 @@ def test_a_thread_that_only_joins_takes_no_share_of_the_time():
     work = script.do([1, 2], Op.WORK, work=4000)
     script.do([0, 0], Op.JOIN, value=[1, 2])
     effects = script.run()
-    assert effects.tables["costs"].filter(pl.col("time_ns") > 0).select("request", "time_ns").rows() == [(work, pytest.approx(1000))]
+    assert effects.tables["costs"].filter(pl.col("time_ns") > 0).select("request", "time_ns").rows() == [
+        (work, pytest.approx(1000))
+    ]
 
 
 def mutex_section(script, worker, base):

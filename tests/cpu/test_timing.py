@@ -89,7 +89,9 @@ def test_a_prefetch_hides_as_much_as_its_distance_allows(work, time_ns):
     assert (effects.time_ns, counted(effects)) == (time_ns, {"dram_read_bytes": 64})
 
 
-@pytest.mark.parametrize(("addr", "size", "touched"), [(60, 8, 2), (56, 8, 1), (32, 1 << 20, 16385), ((1 << 64) - 4, 8, 2)])
+@pytest.mark.parametrize(
+    ("addr", "size", "touched"), [(60, 8, 2), (56, 8, 1), (32, 1 << 20, 16385), ((1 << 64) - 4, 8, 2)]
+)
 def test_an_access_misses_on_every_line_that_it_covers(addr, size, touched):
     script = Script()
     script.do(0, Op.LOAD, addr, size)
@@ -181,6 +183,9 @@ def test_a_flush_writes_back_and_is_blamed_for_the_refetch():
     flush = script.do(0, Op.FLUSH, [0, 64], 1)
     script.do(0, Op.LOAD, 0)
     effects = script.run()
-    assert effects.tables["flushes"].rows() == [(flush, "l2", "invalidate", 2, 1, 1), (flush, "l2", "writeback", 1, 1, 0)]
+    assert effects.tables["flushes"].rows() == [
+        (flush, "l2", "invalidate", 2, 1, 1),
+        (flush, "l2", "writeback", 1, 1, 0),
+    ]
     assert (effects.counters["l3_misses"], effects.counters["dram_write_bytes"]) == (2, 64)
     assert effects.tables["timeline"].select("writebacks", "invalidates", "refetches").sum().row(0) == (1, 2, 1)

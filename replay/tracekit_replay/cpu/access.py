@@ -12,6 +12,7 @@ from tracekit_replay.cpu.prefetcher import was_foreseen
 from tracekit_replay.cpu.sharing import blame, note_write
 from tracekit_replay.cpu.state import DRAM, FAR, L1, L2, PREFETCH, PREFETCHES, SPIN, Cpu, Directory
 from tracekit_replay.cpu.streaming import close_buffer_of
+from tracekit_replay.cpu.tally import REFETCHES, count_moment
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.vocabulary import Cause
 
@@ -57,7 +58,7 @@ def access(
     arrives = max(max(asked, turn_begins(control, contest, copy, readers_done)) + latency, carried)
     grant_turn(control, contest, copy, source, writes, arrives)
     core.met = arrives
-    return arrives, contest.cause if contest.cause and (source != DRAM or contest.flusher) else cause
+    return arrives, contest.cause if contest.cause and source != DRAM else cause
 
 
 @inlined
@@ -82,7 +83,8 @@ def _ask_directory(
         return SHARED, DRAM if held else L1, 0, 0.0
     if contest.flusher:
         cpu.plans[contest.flusher - 1].refetches += 1
-        contest.flusher, contest.cause = 0, 0
+        count_moment(control, directory.tallies, REFETCHES, core.clock)
+        contest.flusher = 0
     if copy.lost:
         if plan.kind != PREFETCH:
             blame(control, directory.writes, directory.tallies, contest, copy, plan, line, offset, end)

@@ -45,6 +45,7 @@ class Model:
             [*(np.zeros(1, kind) for kind in growing), np.zeros(state.WORD_SLOTS, state.WORD)]
         )
         self._fuel = _FIRST_FUEL
+        self._tallies_anything = bool(control["tracked"][0] or (plans["loops"] | plans["is_cas"]).any())
 
     def refuel(self) -> None:
         """Compiled code cannot allocate. A unit of fuel pays for one line of one access, and a row of each table."""
@@ -52,14 +53,19 @@ class Model:
         if control["fuel"] > 0:
             return
         control["fuel"], self._fuel = self._fuel, min(2 * self._fuel, _MAX_FUEL)
-        room = int(control["fuel"] + control["used_cores"]) + 2
+        room = int(control["fuel"] + control["used_cores"]) + 4
         lines, contests, copies, writes, tallies, words = self.directory
-        if 2 * (control["tallies"] + room) > len(tallies):
-            move_tallies(tallies, tallies := _hash_table(control["tallies"] + room, state.TALLY))
+        if self._tallies_anything and 2 * (control["tallies"] + room) > len(tallies):
+            old, tallies = tallies, _hash_table(control["tallies"] + room, state.TALLY)
+            if control["tallies"]:
+                move_tallies(old, tallies)
         if control["tracked"]:
-            if 4 * (control["lines"] + room) > 3 * len(lines):
+            if not control["lines"]:
+                lines = _hash_table(room, state.LINE)
+            elif 4 * (control["lines"] + room) > 3 * len(lines):
                 forget_uncached(self.cpu.control, lines, self.cpu.caches, self.cpu.tags)
-                move_lines(lines, lines := _hash_table(control["lines"] + room, state.LINE))
+                old, lines = lines, _hash_table(control["lines"] + room, state.LINE)
+                move_lines(old, lines)
             contests = _at_least(contests, control["contests"] + room)
             copies = _at_least(copies, control["copies"] + room)
             writes = _at_least(writes, control["writes"] + room)

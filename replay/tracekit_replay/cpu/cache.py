@@ -1,6 +1,11 @@
-"""A set-associative cache. A set is kept in order of use, most recent first, and 0 is an empty way."""
+"""A set-associative cache. A set is kept in order of use, most recent first, and 0 is an empty way.
+
+Slots are made unsigned where it is hot, since Numba tests each signed index for counting from the end.
+"""
 
 from typing import Any
+
+import numpy as np
 
 from tracekit_replay.jit import inlined
 from tracekit_schemas.events import Array
@@ -26,17 +31,19 @@ def line_of(entry: int) -> int:
 @inlined
 def set_of(cache: Any, line: int) -> int:
     """The slot of the set's first way."""
-    return int(cache.first + (line & cache.set_mask if cache.set_mask >= 0 else line % cache.sets) * cache.ways)
+    number = line & cache.set_mask if cache.set_mask >= 0 else np.int64(np.uint64(line) % np.uint64(cache.sets))
+    return int(cache.first + number * cache.ways)
 
 
 @inlined
 def find(tags: Array, first: int, ways: int, line: int) -> int:
     """The line's slot in the set at `first`, or -1."""
-    wanted = tag_of(line) | _FLAGS
-    for slot in range(first, first + ways):
-        if tags[slot] | _FLAGS == wanted:
-            return slot
-    return -1
+    wanted, slot = tag_of(line) | _FLAGS, first
+    while tags[np.uint64(slot)] | _FLAGS != wanted:
+        slot += 1
+        if slot == first + ways:
+            return -1
+    return slot
 
 
 @inlined
@@ -47,16 +54,34 @@ def locate(tags: Array, cache: Any, line: int) -> int:
 @inlined
 def put_first(tags: Array, first: int, slot: int, entry: int) -> int:
     """Make `entry` the most recent, in place of what is at `slot`, which is returned."""
-    for at in range(first, slot + 1):
-        tags[at], entry = entry, tags[at]
+    while first <= slot:
+        tags[np.uint64(first)], entry = entry, tags[np.uint64(first)]
+        first += 1
     return entry
 
 
 @inlined
-def insert(tags: Array, cache: Any, line: int, flags: int) -> int:
-    """Returns the evicted entry."""
-    first = set_of(cache, line)
-    return put_first(tags, first, first + cache.ways - 1, tag_of(line) | flags)
+def put_last(tags: Array, slot: int, last: int, entry: int) -> int:
+    """Make `entry` the least recent, in place of what is at `slot`, which is returned."""
+    while last >= slot:
+        tags[np.uint64(last)], entry = entry, tags[np.uint64(last)]
+        last -= 1
+    return entry
+
+
+@inlined
+def use(tags: Array, first: int, ways: int, line: int) -> int:
+    """Make a line the most recent, in one pass. Returns its entry, or else the victim, and leaves way 0 to be set."""
+    wanted, slot, entry = tag_of(line) | _FLAGS, first + 1, tags[np.uint64(first)]
+    while entry | _FLAGS != wanted and slot != first + ways:
+        tags[np.uint64(slot)], entry = entry, tags[np.uint64(slot)]
+        slot += 1
+    return int(entry)
+
+
+@inlined
+def holds(entry: int, line: int) -> bool:
+    return entry | _FLAGS == tag_of(line) | _FLAGS
 
 
 @inlined
@@ -64,9 +89,4 @@ def drop(tags: Array, cache: Any, line: int) -> int:
     """Returns the line's entry, or 0 if it was not there."""
     first = set_of(cache, line)
     slot = find(tags, first, cache.ways, line)
-    if slot < 0:
-        return 0
-    entry = 0
-    for at in range(first + cache.ways - 1, slot - 1, -1):
-        tags[at], entry = entry, tags[at]
-    return entry
+    return 0 if slot < 0 else put_last(tags, slot, first + cache.ways - 1, 0)

@@ -96,10 +96,14 @@ def _is_cached(control: Any, caches: Array, tags: Array, home: Any) -> bool:
 
 
 @inlined
-def _slot(lines: Array, line: int) -> int:
+def first_slot(lines: Array, line: int) -> int:
     # Four neighbouring lines stay neighbours, which spares the host's own caches.
-    mask = len(lines) - 1
-    slot = ((((line >> 2) * _MIX) >> 30 << 2) + (line & 3)) & mask
+    return ((((line >> 2) * _MIX) >> 30 << 2) + (line & 3)) & (len(lines) - 1)
+
+
+@inlined
+def _slot(lines: Array, line: int) -> int:
+    slot = first_slot(lines, line)
     while lines[slot].key and lines[slot].key != line + 1:
-        slot = (slot + 1) & mask
+        slot = (slot + 1) & (len(lines) - 1)
     return slot

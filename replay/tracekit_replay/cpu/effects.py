@@ -5,7 +5,7 @@ import polars as pl
 
 from tracekit_replay.cpu import state
 from tracekit_replay.cpu.build import Model
-from tracekit_replay.cpu.tally import CAS_SUCCESSES, OTHER_LINES
+from tracekit_replay.cpu.tally import CAS_SUCCESSES, MOMENTS, OTHER_LINES, TIMELINE_BITS
 from tracekit_replay.frames import frame
 from tracekit_replay.results import Effects
 from tracekit_schemas.effects import EFFECTS
@@ -60,8 +60,9 @@ def collect_effects(model: Model, waited: Array | float, caveats: tuple[str, ...
     }
     tables = {name: frame(EFFECTS[name], table) for name, table in columns.items()}
     tables |= _cas_tables(plans, tallies[tallies["subject"] == CAS_SUCCESSES])
-    tables["sharing"] = _sharing(tallies[tallies["subject"] != CAS_SUCCESSES], int(control["line_shift"]))
-    tables["flushes"] = _flushes(plans)
+    tables["sharing"] = _sharing(tallies[tallies["subject"] >= OTHER_LINES], int(control["line_shift"]))
+    if counts[:, Counter.L2_INVALIDATES].any():
+        tables |= {"flushes": _flushes(plans), "timeline": _timeline(tallies[tallies["subject"] == MOMENTS], time_ns)}
     return Effects(time_ns, "dram" if saturated else busiest, tables, caveats)
 
 
@@ -108,3 +109,12 @@ def _flushes(plans: Array) -> pl.DataFrame:
         "refetches": np.concatenate([plans["refetches"], np.zeros_like(dirty)]),
     }
     return frame(EFFECTS["flushes"], columns).filter(pl.col("operations") > 0)
+
+
+def _timeline(moments: Array, time_ns: float) -> pl.DataFrame:
+    width = 1 << max(int(time_ns).bit_length() - TIMELINE_BITS, 0)
+    counts = np.zeros((3, moments["detail"].max() // width + 1), np.int64)
+    np.add.at(counts, (moments["requests"], moments["detail"] // width), moments["count"])
+    starts = np.arange(counts.shape[1]) * float(width)
+    columns = (starts, np.minimum(starts + width, time_ns), *counts)
+    return frame(EFFECTS["timeline"], dict(zip(EFFECTS["timeline"].names, columns, strict=True)))

@@ -5,15 +5,27 @@ from typing import Any
 import numpy as np
 
 from tracekit_replay.cpu.access import use_l2
-from tracekit_replay.cpu.cache import DIRTY, LATE, SHARED, find, line_of, locate, put_first, set_of
+from tracekit_replay.cpu.cache import (
+    DIRTY,
+    LATE,
+    SHARED,
+    find,
+    holds,
+    line_of,
+    locate,
+    put_first,
+    put_last,
+    set_of,
+    use,
+)
 from tracekit_replay.cpu.pipeline import charge
 from tracekit_replay.cpu.state import Rows
-from tracekit_replay.jit import inlined
+from tracekit_replay.jit import inlined, step
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Cause, Counter
 
 
-@inlined
+@step
 def run_hits(
     control: Any, core: Any, plans: Array, caches: Array, tags: Array, rows: Rows, at: int, end: int, horizon: float
 ) -> int:
@@ -35,17 +47,18 @@ def run_hits(
             break
         line, blocking = np.int64(addr >> shift), LATE | writes * SHARED
         first = set_of(l1, line)
-        slot = find(tags, first, l1.ways, line)
-        if slot >= 0:
-            if tags[slot] & blocking:
+        entry = use(tags, first, l1.ways, line)
+        if holds(entry, line):
+            tags[np.uint64(first)] = entry if entry & blocking else entry | writes * DIRTY
+            if entry & blocking:
                 break
-            put_first(tags, first, slot, tags[slot] | writes * DIRTY)
             clock += issue_ns
-        elif _move_up(plan, l1, l2, tags, first, line, blocking):
+        elif _move_up(plan, l2, tags, first, line, entry, blocking):
             core.clock = clock + issue_ns
             use_l2(control, core, plan)
             clock = core.clock
         else:
+            put_last(tags, first, first + l1.ways - 1, entry)
             break
         charge(control, plan, Cause.ISSUE.value, issue_ns)
         instructions += work + 1
@@ -56,14 +69,13 @@ def run_hits(
 
 
 @inlined
-def _move_up(plan: Any, l1: Any, l2: Any, tags: Array, first: int, line: int, blocking: int) -> bool:
+def _move_up(plan: Any, l2: Any, tags: Array, first: int, line: int, victim: int, blocking: int) -> bool:
     """Fill L1 from L2, if that has both the line and any dirty victim. Otherwise change nothing."""
     below = set_of(l2, line)
     slot = find(tags, below, l2.ways, line)
     if slot < 0 or tags[slot] & blocking:
         return False
-    last = first + l1.ways - 1
-    victim, entry = tags[last], tags[slot]
+    entry = tags[np.uint64(slot)]
     if victim & DIRTY:
         kept = locate(tags, l2, line_of(victim))
         if kept < 0:
@@ -71,6 +83,6 @@ def _move_up(plan: Any, l1: Any, l2: Any, tags: Array, first: int, line: int, bl
         tags[kept] = victim & ~LATE
         plan.counts[Counter.L1_DIRTY_EVICTIONS.value] += 1
     put_first(tags, below, slot, entry)
-    put_first(tags, first, last, entry & ~DIRTY | plan.writes * DIRTY)
+    tags[np.uint64(first)] = entry & ~DIRTY | plan.writes * DIRTY
     plan.counts[Counter.L1_MISSES.value] += 1
     return True

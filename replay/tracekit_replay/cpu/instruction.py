@@ -9,6 +9,7 @@ from tracekit_replay.cpu.access import access
 from tracekit_replay.cpu.atomics import commit
 from tracekit_replay.cpu.fences import end_thread, fence
 from tracekit_replay.cpu.hits import run_hits
+from tracekit_replay.cpu.lookahead import look_ahead
 from tracekit_replay.cpu.pipeline import await_loads, enqueue, retire_misses, spend, stall
 from tracekit_replay.cpu.state import ACCESSING, LOADING, LOADS, NEVER, STORES, UNISSUED, Cpu, Directory, Rows
 from tracekit_replay.cpu.streaming import flush_line, stream_store
@@ -18,6 +19,7 @@ from tracekit_schemas.vocabulary import Cause, Counter, Flag
 # A core that has met no other for a while may run ahead of the rest on hits, which saves most turns of the scheduler.
 _LEAD_PER_QUIET_NS = 1 / 8
 _MAX_LEAD_NS = 100.0
+_LOOKAHEAD = 4
 
 
 @step
@@ -35,6 +37,8 @@ def run_rows(
             at = run_hits(control, core, cpu.plans, cpu.caches, cpu.tags, rows, at, end, horizon + lead)
             if at == end:
                 break
+        if at + _LOOKAHEAD < end:
+            look_ahead(cpu, directory, core, rows.addr[at + _LOOKAHEAD])
         plan = cpu.plans[rows.request[at]]
         if thread.phase == UNISSUED:
             if plan.synchronises and not alone:

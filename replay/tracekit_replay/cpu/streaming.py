@@ -12,6 +12,7 @@ from tracekit_replay.cpu.hierarchy import drop_private, drop_shared
 from tracekit_replay.cpu.pipeline import enqueue, spend
 from tracekit_replay.cpu.sharing import note_write
 from tracekit_replay.cpu.state import STORES, Cpu, Directory
+from tracekit_replay.cpu.tally import INVALIDATES, WRITEBACKS, count_moment
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.vocabulary import Cause, Counter
 
@@ -48,12 +49,14 @@ def flush_line(cpu: Cpu, directory: Directory, core: Any, plan: Any, line: int) 
     close_buffer_of(cpu, core, line)
     held = _evict_everywhere(cpu, directory, core, plan, line, False)
     plan.counts[Counter.L2_INVALIDATES.value] += 1
-    spend(control, core, plan, Cause.WRITEBACK.value if held & DIRTY else Cause.INVALIDATE.value, control.flush_ns)
+    count_moment(control, directory.tallies, INVALIDATES, core.clock)
     if held & DIRTY:
         plan.counts[Counter.L2_WRITEBACKS.value] += 1
+        count_moment(control, directory.tallies, WRITEBACKS, core.clock)
     if held:
         plan.flushed_lines += 1
         contest_of(control, directory.contests, home_of(control, directory.lines, line)).flusher = plan.request + 1
+    spend(control, core, plan, Cause.WRITEBACK.value if held & DIRTY else Cause.INVALIDATE.value, control.flush_ns)
 
 
 @inlined

@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
+from tracekit_replay.bits import leading_zeros
 from tracekit_replay.jit import compiled, inlined, step
 from tracekit_schemas.events import Array
 
 # A tally's subject is a line, whose sharing hits it counts, or one of these.
-OTHER_LINES, CAS_SUCCESSES = -1, -2
+OTHER_LINES, CAS_SUCCESSES, MOMENTS = -1, -2, -3
+WRITEBACKS, INVALIDATES, REFETCHES = range(3)
+TIMELINE_BITS = 6
 MAX_SHARING_ROWS = 200_000
 _MIX = 0x2545F4914F6CDD1D
 
@@ -28,7 +33,16 @@ def add_one(control: Any, tallies: Array, subject: int, requests: int, detail: i
     if tally.count == 0:
         tally.subject, tally.requests, tally.detail = subject, requests, detail
         control.tallies += 1
+        control.fuel -= 1
     tally.count += 1
+
+
+@inlined
+def count_moment(control: Any, tallies: Array, what: int, clock: float) -> None:
+    """Only a time's leading bits are kept, which places it in a bucket whatever the run's length turns out to be."""
+    time = np.int64(clock)
+    dropped = max(64 - leading_zeros(np.uint64(time)) - TIMELINE_BITS, 0)
+    add_one(control, tallies, MOMENTS, what, time >> dropped << dropped)
 
 
 @compiled
