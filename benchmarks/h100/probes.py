@@ -28,6 +28,7 @@ _FEW = [(1, 1024), (16, 1024), (132, 1024), (264, 1024)]  # is a limit that of a
 _LOADS = [(132, 32), (132, 128), (132, 256), (132, 512), (132, 1024), (264, 1024)]
 _CROWDS = [(1, 32), (1, 256), (1, 1024), (16, 32), (16, 1024), (132, 32), (132, 128), (132, 1024), FULL]
 _CG = "bypass-l1"
+_FRESH = str(900 * MIB)  # a float that other cases have counted up to 2**24 no longer changes, so every CAS succeeds
 _WORD, _QUAD = "(i*G+g)*4", "(i*G+g)*16"
 
 _LATENCY = [
@@ -37,7 +38,9 @@ _LATENCY = [
         _WARP,
         512,
         {
-            "l1": [ld("A", "g*4")],
+            "l1": [ld("A", "(i%4*32+g)*4")],
+            "l1-spread": [ld("A", "(i%4+g*33)*4")],
+            "l1-hashed-line": [ld("A", "(mix(i)%32*32+g)*4")],
             "l1-gather": [table(4 * KIB)],
             "l2": [ld("A", "(i%16*1056+g)*4", hint=_CG)],
             "l2-16B": [ld("A", "(i%16*288+g)*16", 16, hint=_CG)],
@@ -57,10 +60,10 @@ _LATENCY = [
             "returning-team": [add("i%16*4224", "acquire", "block")],
             "cas": [add("(i%16*1056+g)*4", op="casloop")],
             "cas-team": [add("i%16*4224", op="casloop")],
-            "barrier": [ld("A", "g*4"), BARRIER],
+            "barrier": [ld("A", "(i%4*32+g)*4"), BARRIER],
         },
     ),
-    *grids("own-line", [(132, 32), (132, 1024)], 256, [ld("F", "b*128", hint=_CG)]),
+    *grids("own-line", [(132, 32), (132, 1024)], 256, [ld("F", "b*128+i%2*4", hint=_CG)]),
 ]
 
 _THROUGHPUT = [
@@ -78,9 +81,9 @@ _THROUGHPUT = [
         "hot-table",
         (132, 1024),
         16,
-        {f"{n}B": [table(n, hint=_CG)] for n in (4, 128, 512, 2048, 4096, 8192, 16384, 32768, 131072)},
+        {f"{n}B": [table(n, hint=_CG)] for n in (128, 512, 2048, 4096, 8192, 16384, 32768, 131072)},
     ),
-    *group("hot-store", (132, 1024), 8, {f"{n}B": [st("B", scattered(n))] for n in (4, 128, 4096, 65536)}),
+    *group("hot-store", (132, 1024), 8, {f"{n}B": [st("B", scattered(n))] for n in (128, 4096, 65536, 262144)}),
 ]
 
 _CAPACITY = [
@@ -94,12 +97,7 @@ _CAPACITY = [
             **{h or "default": [table(128 * KIB), ld("A", _QUAD, 16, hint=h)] for h in ("", "streaming", _CG)},
         },
     ),
-    *group(
-        "l1-after-store",
-        _PER_SM,
-        64,
-        {"same": [st("B", "g*4"), ld("B", "g*4")], "fresh": [st("B", _WORD), ld("B", _WORD)]},
-    ),
+    *grids("l1-after-store", [_PER_SM], 64, [st("B", _WORD), ld("B", "(i*G+(g^1))*4")]),
     *group("l2-size", FULL, 16, {f"{n}MiB": [table(n * MIB)] for n in (4, 20, 24, 28, 32, 48, 64, 128, 1024)}),
     *group("l2-loop", FULL, 32, {f"{n}x4MB": reuse(n)[:1] for n in (4, 5, 6, 7, 8, 10, 12)}),
     *group(
@@ -123,7 +121,7 @@ _DRAM = [
     *grids("copy-4B", _LOADS[2:], 128, copy(4)),
     *grids("copy-16B", [*_LOADS[1:5], (16, 1024), (66, 1024)], 96, copy(16)),
     *grids("copy-unrolled", [(1, 256), (1, 1024), (132, 32), (132, 128)], 64, unrolled(4)),
-    *grids("copy-prefetched", [_WARP, _PER_SM, FULL], 64, [prefetch(2), *copy(16)]),
+    *grids("copy-prefetched", [_WARP, (132, 128), _PER_SM, (132, 1024), FULL], 64, [prefetch(2), *copy(16)]),
     *grids("fill-16B", [(132, 32), (32, 1024)], 256, [st("B", _QUAD, 16)]),
     *grids("many-blocks", [(33792, 256)], 1, copy(16)),
     *group(
@@ -201,8 +199,13 @@ _ATOMICS = [
             for n in (1, 8, 32, 64, 128, 256, 512, 1024, 2048, 4096, 16384, 65536, 1 << 24)
         },
     ),
-    *grids("cas-counters", [(1, 256), (132, 256), FULL], 16, counters(128, op="casloop")),
-    *grids("cas-one-word", [(16, 32), (132, 32)], 16, counters(0, op="casloop")),
+    *grids("cas-counters", [(1, 256), (132, 256), FULL], 16, [add(f"{_FRESH}+b*128", op="casloop", only="t%32==0")]),
+    *group(
+        "one-lane-bins", FULL, 32, {f"{n}": [add(scattered(4 * n), only="t%32==0")] for n in (128, 1024, 2048, 8192)}
+    ),
+    *group("warp-counters", FULL, 32, {f"stride{s}": [add(f"g/32*{s}", only="t%32==0")] for s in (4, 32)}),
+    *grids("packed-counters", [(264, 256), (528, 256), (1056, 32), (1056, 128), (2112, 128)], 128, counters(4)),
+    *grids("cas-one-word", [(16, 32), (132, 32)], 16, [add(_FRESH, op="casloop", only="t%32==0")]),
     *group("cas-bins", _PER_SM, 8, {f"{n}": [add(scattered(4 * n), op="casloop")] for n in (4096, 65536, 1 << 20)}),
 ]
 
@@ -213,6 +216,18 @@ _FENCES = [
     *grids("block-fence", [(1, 1024), FULL], 64, [st("B", _WORD), fence("acq_rel", "block")]),
     *grids("bare-device-fence", [(1, 1024), FULL], 32, [fence("seq_cst", "device")]),
     *grids("bare-system-fence", [(1, 1024), (132, 32), FULL], 32, [fence("seq_cst", "system")]),
+    *grids(
+        "copy-and-system-fence",
+        [(16, 1024), (132, 32), (132, 128), _PER_SM, (528, 256)],
+        32,
+        [*copy(16), fence("acq_rel", "system")],
+    ),
+    *grids(
+        "add-and-system-fence",
+        [(16, 1024), (132, 64), _PER_SM, (528, 256)],
+        16,
+        team(32, order="seq_cst", scope="system"),
+    ),
     *grids("copy-and-fence", [_WARP, _PER_SM], 64, [*copy(16), fence("acq_rel", "device")]),
     *group(
         "block-signal",
