@@ -40,7 +40,9 @@ def lackey(folder: Path) -> None:
     print(f"  mawk '{{n+=NF}}': {mawk:.1f} CPU-s; ratio {ours / mawk:.2f} (target: at most 1.5)")
     measure([tool("gzip"), "-6", "--stdout", str(text)], folder / "text.gz")
     stored, packed = sum(path.stat().st_size for path in trace.rglob("*.parquet")), (folder / "text.gz").stat().st_size
-    print(f"  Parquet {stored / 1e6:.1f} MB, gzip -6 {packed / 1e6:.1f} MB; ratio {stored / packed:.2f} (target: under 1)")
+    print(
+        f"  Parquet {stored / 1e6:.1f} MB, gzip -6 {packed / 1e6:.1f} MB; ratio {stored / packed:.2f} (target: under 1)"
+    )
 
 
 def copy_kernel(lanes: int) -> pl.LazyFrame:

@@ -92,7 +92,7 @@ def sentence(clause: str) -> str:
 
 
 def how_much(time_ns: float | None, share: float | None) -> str:
-    return "" if time_ns is None or share is None else f"That is {percent(share)} of the time ({duration(time_ns)})."
+    return "" if time_ns is None or share is None else f"It costs {percent(share)} of the time ({duration(time_ns)})."
 
 
 def run_summary(run: Run) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from tracekit.analysis.findings.atomics import atomic_costs, cas_loops
 from tracekit.analysis.findings.finding import Evidence, Finding
 from tracekit.analysis.findings.hazards import hazards
-from tracekit.analysis.findings.ordering import fences, waits
+from tracekit.analysis.findings.ordering import fences, launches, waits
 from tracekit.analysis.findings.sharing import false_sharing, true_sharing
 from tracekit.analysis.findings.traffic import memory_traffic
 from tracekit.analysis.sampled import sampled_findings
@@ -21,7 +21,7 @@ from tracekit.store.trace import read_manifest
 from tracekit_replay.machine import Machine
 from tracekit_schemas.vocabulary import Blind
 
-KINDS = (hazards, false_sharing, true_sharing, cas_loops, fences, atomic_costs, memory_traffic, waits)
+KINDS = (hazards, false_sharing, true_sharing, cas_loops, fences, atomic_costs, memory_traffic, launches, waits)
 SMALLEST_SHARE = 0.005
 # The source shows none of these, and they grow with the thread count, so even a small one is worth a note.
 _ALWAYS_NOTED = ("false_sharing", "cas_retries", "cache_flush")

@@ -1,13 +1,25 @@
 -- Two sites meeting on a line. A request's time for sharing is divided among its meetings by their hits.
-WITH meetings AS (
-    SELECT *, hits / sum(hits) OVER (PARTITION BY policy, machine, request, is_false) AS part
-    FROM replayed_sharing
-),
-delays AS (
+-- A writer that only takes lines back from readers has no hits of its own, so its time goes to theirs.
+WITH delays AS (
     SELECT policy, machine, request, cause = 'false_sharing' AS is_false, sum(time_ns) AS time_ns
     FROM _costs
     WHERE cause IN ('false_sharing', 'true_sharing')
     GROUP BY ALL
+),
+writers AS (
+    SELECT policy, machine, request AS other_request, is_false, time_ns
+    FROM delays
+    ANTI JOIN replayed_sharing AS suffered USING (policy, machine, request, is_false)
+),
+meetings AS (
+    SELECT
+        m.*,
+        coalesce(delays.time_ns * hits / sum(hits) OVER (PARTITION BY policy, machine, request, is_false), 0)
+        + coalesce(writers.time_ns * hits / sum(hits) OVER (PARTITION BY policy, machine, other_request, is_false), 0)
+            AS time_ns
+    FROM replayed_sharing AS m
+    LEFT JOIN delays USING (policy, machine, request, is_false)
+    LEFT JOIN writers USING (policy, machine, other_request, is_false)
 )
 SELECT
     line,
@@ -17,7 +29,7 @@ SELECT
     other_site,
     other_symbol,
     sum(hits)::BIGINT AS hits,
-    coalesce(sum(part * time_ns), 0) AS time_ns,
+    sum(time_ns) AS time_ns,
     other_offset,
     element,
     other_element,
@@ -27,5 +39,4 @@ SELECT
     machine,
     is_false
 FROM meetings
-LEFT JOIN delays USING (policy, machine, request, is_false)
 GROUP BY ALL

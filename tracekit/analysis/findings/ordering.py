@@ -1,4 +1,4 @@
-"""What order and scope cost: fences, cache operations, and waiting for other threads."""
+"""What ordering costs: fences, cache operations, launches, and waiting for other threads."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +7,7 @@ from tracekit.analysis.findings.costs import costly_sites, located
 from tracekit.analysis.findings.finding import Evidence, Finding, at, listing, of_data, place
 from tracekit.wording import counted
 
+NOTABLE_LAUNCH_SHARE = 0.25
 _VERBS = {"writeback": "writes back", "invalidate": "invalidates"}
 _WAITS = {
     "barrier": ("at the barrier", "Some threads reach it late: look at what they do before it."),
@@ -24,7 +25,8 @@ def fences(evidence: Evidence) -> Iterator[Finding]:
         what = cost["op"].replace("_", " ") + of_data("on", cost["symbols"])
         if request and request["order"] != "plain":
             what = f"{request['order']} {request['scope'] + '-scope ' if evidence.on_gpu else ''}{what}"
-        effect = listing(f"{_VERBS[flush['kind']]} {flush['level'].upper()}" for flush in flushes)
+        levels = {verb: [f["level"].upper() for f in flushes if f["kind"] == kind] for kind, verb in _VERBS.items()}
+        effect = listing(f"{verb} {listing(caches)}" for verb, caches in levels.items() if caches)
         why = " ".join(map(_flush_sentence, flushes)) or "The thread stops until its earlier accesses are complete."
         advice, policy = _remedy(evidence, request, writes_back=any(f["kind"] == "writeback" for f in flushes))
         yield evidence.finding(
@@ -35,6 +37,22 @@ def fences(evidence: Evidence) -> Iterator[Finding]:
             advice=advice,
             try_policy=policy and at(policy, site),
             **located(evidence, cost, "cache_flushes" if flushes else "site_costs"),
+        )
+
+
+def launches(evidence: Evidence) -> Iterator[Finding]:
+    """Only where there are several, since one launch cannot be helped."""
+    [count] = evidence.rows(f"SELECT count(*) AS launches {evidence.view('launch_costs')}")
+    for cost in costly_sites(evidence, "launch") if count["launches"] > 1 else ():
+        if cost["time_ns"] < NOTABLE_LAUNCH_SHARE * evidence.run.time_ns:
+            continue
+        yield evidence.finding(
+            cost["time_ns"],
+            kind="launch",
+            title=f"Launch overhead: {count['launches']:,} launches each take time to start",
+            why="The kernels are short beside it, which limits what any change within them can gain.",
+            advice="Fuse kernels, give each more work, or launch them as a graph.",
+            **located(evidence, cost),
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracekit.analysis.findings.costs import costly_sites, located
-from tracekit.analysis.findings.finding import Evidence, Finding, at, of_data, place
+from tracekit.analysis.findings.finding import Evidence, Finding, at, listing, of_data, place
 from tracekit.wording import byte_size, counted, percent
 
 SECTOR_BYTES = 32
@@ -44,7 +44,7 @@ def _figures(evidence: Evidence, cost: dict[str, Any]) -> str:
         "link_bytes": "send {} over links",
     }
     parts += [words.format(byte_size(cost[counter])) for counter, words in moves.items() if cost[counter]]
-    return f"They {', '.join(parts)}." if parts else "They queue behind other accesses."
+    return f"They {listing(parts, 5)}." if parts else "They queue behind other accesses."
 
 
 def _remedy(evidence: Evidence, cost: dict[str, Any]) -> tuple[str, str | None]:

@@ -24,10 +24,16 @@ def contended_lines(subject: Subject) -> Iterator[Section]:
     lines = subject.rows(f"""
         WITH lines AS (
             SELECT line, sum(time_ns) AS time_ns, coalesce(sum(hits) FILTER (is_false), 0)::BIGINT AS false_hits,
-                coalesce(sum(hits) FILTER (NOT is_false), 0)::BIGINT AS true_hits
+                coalesce(sum(hits) FILTER (NOT is_false), 0)::BIGINT AS true_hits,
+                list(DISTINCT coalesce(symbol, site) ORDER BY coalesce(symbol, site)) AS data
             {subject.view("_sharing")} AND line IN (SELECT line {subject.view("line_uses")}) GROUP BY line
+        ), unlike AS (
+            -- The lines of an array tend to look the same, so one stands for all on which the same data suffers.
+            SELECT *, count(*) OVER alike - 1 AS others FROM lines
+            WINDOW alike AS (PARTITION BY data, false_hits > true_hits)
+            QUALIFY row_number() OVER (alike ORDER BY time_ns DESC, line) = 1
         )
-        FROM lines
+        FROM unlike
         QUALIFY row_number() OVER (PARTITION BY false_hits > true_hits ORDER BY time_ns DESC, line) <= {SHOWN_OF_A_KIND}
             AND time_ns >= max(time_ns) OVER () / 100
         ORDER BY time_ns DESC, line
@@ -53,13 +59,14 @@ def _line(subject: Subject, line: dict[str, Any]) -> list[Block]:
         ORDER BY writes > 0, thread, "offset", size LIMIT 2000
     """)
     busiest = f" The map shows the busiest {SHOWN_THREADS}." if cells[0]["threads"] > SHOWN_THREADS else ""
+    others = f" The same goes on in at least {counted(line['others'], 'more line')}." if line["others"] else ""
     return [
         Heading(
             f"Line {line['line']:#x}: {'mostly ' if line['false_hits'] and line['true_hits'] else ''}{kind} sharing"
         ),
         Text(
             f"{counted(line['false_hits'], 'false hit')} and {counted(line['true_hits'], 'true hit')} "
-            f"among {counted(cells[0]['threads'], who)} cost {duration(line['time_ns'])}.{busiest}"
+            f"among {counted(cells[0]['threads'], who)} cost {duration(line['time_ns'])}.{busiest}{others}"
         ),
         _byte_map(cells, subject.machines[0].integer("line"), "warp of thread" if who == "warp" else who),
         _fields(subject, line["line"], uses),
