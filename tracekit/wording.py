@@ -108,11 +108,12 @@ def run_cells(run: Run) -> tuple[str, ...]:
 
 
 def caveat_lines(runs: Sequence[Run]) -> list[str]:
-    """Each once, with the policies that it belongs to unless the baseline has it too."""
+    """Each once, with the policies that it belongs to unless it names them or the baseline has it too."""
     lines = []
     for caveat in dict.fromkeys(caveat for run in runs for caveat in run.caveats):
         policies = list(dict.fromkeys(run.policy for run in runs if caveat in run.caveats))
-        lines.append(caveat if BASELINE in policies else f"({', '.join(policies)}) {caveat}")
+        plain = BASELINE in policies or all(policy in caveat for policy in policies)
+        lines.append(caveat if plain else f"({', '.join(policies)}) {caveat}")
     return lines
 
 

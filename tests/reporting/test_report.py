@@ -31,7 +31,10 @@ def test_the_answer_says_what_costs_what_to_change_and_whether_it_is_safe(tmp_pa
         "How far to trust this",
     ]
     fields = next(table for table in blocks(page, Table) if "writers" in table.header)
-    assert [row[1:5] for row in fields.rows] == [("stats.sent", "1", "1", "50"), ("stats.received", "2", "2", "50")]
+    assert [row[1:5] for row in fields.rows] == [
+        ("stats.sent", "thread 1", "thread 1", "50"),
+        ("stats.received", "thread 2", "thread 2", "50"),
+    ]
 
 
 def test_a_gain_that_adds_a_race_is_never_offered_as_safe(tmp_path):

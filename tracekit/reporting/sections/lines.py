@@ -36,6 +36,7 @@ def contended_lines(subject: Subject) -> Iterator[Section]:
         FROM unlike
         QUALIFY row_number() OVER (PARTITION BY false_hits > true_hits ORDER BY time_ns DESC, line) <= {SHOWN_OF_A_KIND}
             AND time_ns >= max(time_ns) OVER () / 100
+            AND (false_hits > 0 OR time_ns >= {subject.baseline.time_ns / 1000})
         ORDER BY time_ns DESC, line
     """)
     if lines:
@@ -83,7 +84,7 @@ def _byte_map(cells: list[dict[str, Any]], line_bytes: int, who: str) -> Chart:
             "end": min(cell["offset"] + cell["size"], line_bytes),
             "middle": (cell["offset"] + min(cell["offset"] + cell["size"], line_bytes)) / 2,
             "use": "W: written" if cell["writes"] else "R: only read",
-            "letter": "" if cell["size"] * 32 < line_bytes else "W" if cell["writes"] else "R",
+            "letter": "" if cell["size"] * 16 < line_bytes else "W" if cell["writes"] else "R",
             "field": cell["element"] or f"offset {cell['offset']}",
             "reads": cell["reads"],
             "writes": cell["writes"],
@@ -105,25 +106,31 @@ def _byte_map(cells: list[dict[str, Any]], line_bytes: int, who: str) -> Chart:
 
 def _fields(subject: Subject, line: int, uses: str) -> Table:
     fields = subject.rows(f"""
-        WITH fields AS (
-            SELECT "offset", max(size) AS size, min(element) AS element, list(DISTINCT site ORDER BY site) AS sites,
+        WITH offsets AS (
+            SELECT "offset", max(size) AS size, min(symbol) AS symbol, min(element) AS element,
+                list(DISTINCT site ORDER BY site) AS sites,
                 coalesce(list(DISTINCT thread ORDER BY thread) FILTER (writes > 0), []) AS writers,
                 coalesce(list(DISTINCT thread ORDER BY thread) FILTER (reads > 0), []) AS readers,
-                sum(reads)::BIGINT AS reads, sum(writes)::BIGINT AS writes
-            {uses} GROUP BY "offset" ORDER BY sum(reads + writes) DESC, "offset" LIMIT {SHOWN_FIELDS}
+                sum(reads) AS reads, sum(writes) AS writes
+            {uses} GROUP BY "offset"
         ), hits AS (
-            SELECT "offset", sum(hits) FILTER (is_false)::BIGINT AS false_hits,
-                sum(hits) FILTER (NOT is_false)::BIGINT AS true_hits
+            SELECT "offset", sum(hits) FILTER (is_false) AS false_hits, sum(hits) FILTER (NOT is_false) AS true_hits
             {subject.view("_sharing", line=line)} GROUP BY "offset"
+        ), fields AS (
+            -- Elements that the same threads use in the same way make one row.
+            SELECT min("offset") AS first, max("offset" + size) - 1 AS last, sites, writers, readers,
+                CASE WHEN count(DISTINCT element) > 1 THEN symbol ELSE min(element) END AS element,
+                sum(COLUMNS('^(reads|writes|false_hits|true_hits)$'))::BIGINT AS '\\0'
+            FROM offsets LEFT JOIN hits USING ("offset") GROUP BY symbol, sites, writers, readers
         )
-        FROM fields LEFT JOIN hits USING ("offset") ORDER BY "offset"
+        FROM (FROM fields ORDER BY reads + writes DESC, first LIMIT {SHOWN_FIELDS}) ORDER BY first
     """)
     figures = ("writes", "reads", "false_hits", "true_hits")
     rows = [
         (
-            f"{field['offset']}\N{EN DASH}{field['offset'] + field['size'] - 1}",
+            f"{field['first']}\N{EN DASH}{field['last']}",
             field["element"] or "",
-            *(listing(map(str, field[side])) for side in ("writers", "readers")),
+            *(_threads(field[side]) for side in ("writers", "readers")),
             *(f"{field[name] or 0:,}" for name in figures),
             listing(field["sites"]),
         )
@@ -131,3 +138,7 @@ def _fields(subject: Subject, line: int, uses: str) -> Table:
     ]
     headings = [name.replace("_", " ") for name in figures]
     return Table(("bytes", "field", "writers", "readers", *headings, "sites"), rows, right=headings)
+
+
+def _threads(numbers: list[int]) -> str:
+    return f"thread{'s' if len(numbers) > 1 else ''} {listing(map(str, numbers))}" if numbers else ""

@@ -35,7 +35,11 @@ def retries(subject: Subject) -> Iterator[Section]:
         f"{subject.view('cas_histogram', site=sites[0]['site'])} GROUP BY ALL ORDER BY attempt"
     )
     if counts := subject.rows(query):
-        attempt = alt.X("attempt:O", title="attempt that succeeded", axis=alt.Axis(labelAngle=0, labelOverlap=True))
+        attempt = alt.X(
+            "attempt:O",
+            title="attempt that succeeded",
+            axis=alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=8),
+        )
         bars = data(counts).mark_bar(color=ORANGE).encode(x=attempt, y=alt.Y("successes:Q", title="updates"))
         tail = f" The last bar includes all past {MOST_BARS}." if counts[-1]["attempt"] == MOST_BARS else ""
         blocks += [

@@ -1,5 +1,6 @@
 """The source lines with their costs, where the source is at hand."""
 
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -46,9 +47,11 @@ def _file(subject: Subject, path: Path, costs: dict[int, dict[str, Any]]) -> lis
     if path.stat().st_mtime > subject.made:
         return [Text(f"{path.name} has changed since it was traced, so its lines are left out.", quiet=True)]
     lines = []
-    for number in sorted({near for line in costs for near in range(line - CONTEXT, line + CONTEXT + 1)}):
-        if 1 <= number <= len(text):
-            share = costs[number]["time_ns"] / subject.baseline.time_ns if number in costs else 0.0
-            note = f"{percent(share)} {CAUSES[costs[number]['cause']][0]}" if number in costs else ""
-            lines.append(SourceLine(number, text[number - 1], share, note))
+    near = {number for line in costs for number in range(line - CONTEXT, line + CONTEXT + 1)}
+    numbers = sorted(number for number in near if 1 <= number <= len(text))
+    quoted = textwrap.dedent("\n".join(text[number - 1] for number in numbers)).split("\n")
+    for number, code in zip(numbers, quoted, strict=False):
+        share = costs[number]["time_ns"] / subject.baseline.time_ns if number in costs else 0.0
+        note = f"{percent(share)} {CAUSES[costs[number]['cause']][0]}" if number in costs else ""
+        lines.append(SourceLine(number, code, share, note))
     return [Heading(path.name), Source(lines)] if lines else []
