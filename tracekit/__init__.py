@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from tracekit.runs.replay import replay as replay
     from tracekit.runs.run import Run as Run
     from tracekit.store.trace import Trace as Trace
+    from tracekit.studies.results import Study as Study
+    from tracekit.studies.results import StudyRun as StudyRun
+    from tracekit.studies.study import study as study
 
 _HOMES = {
     "SweepRun": "tracekit.analysis.sweep",
@@ -61,6 +64,9 @@ _HOMES = {
     "Recording": "tracekit.recorders.record",
     "record": "tracekit.recorders.record",
     "Trace": "tracekit.store.trace",
+    "Study": "tracekit.studies.results",
+    "StudyRun": "tracekit.studies.results",
+    "study": "tracekit.studies.study",
 }
 
 __all__ = ["TracekitError", *_HOMES]

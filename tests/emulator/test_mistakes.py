@@ -46,7 +46,7 @@ MISTAKES = {
     "emu.cpu_threads(2)  # here": "not both",
     "emu.launch(0, 32)  # here": "blocks must be at least 1",
     "emu.launch(1 << 30, 32)  # here": "the threads in a launch must be at most",
-    "def helper():\n    return 1 // 0  # here\nhelper()": "ZeroDivisionError: integer division or modulo by zero (called",
+    "def helper():\n    return 1 // 0  # here\nhelper()": "modulo by zero (called from mine.py:10)",
     "raise SystemExit  # here": "SystemExit",
     "t.load(x[0)  # here": "SyntaxError",
 }

@@ -1,0 +1,97 @@
+"""Could RCCL's sender do without its fence?"""
+
+from tracekit.analysis.sql import sql
+from tracekit.studies.lab import Lab, Runs
+from tracekit.studies.phrases import by_machine, change, listing, ratio
+from tracekit.studies.results import Conclusion, Reported, StudyRun
+from tracekit.wording import percent
+from tracekit_schemas.vocabulary import Cause
+
+QUESTION = (
+    "In RCCL's ring allreduce a sender writes a slice into its neighbour's buffer, fences, then bumps a flag. On "
+    "gfx942 that fence writes back and invalidates L2. If the data stores bypassed the caches, could the fence go, "
+    "what would that save, and would the hand-off stay correct when the buffer is ordinary cached memory?"
+)
+MACHINES = ("mi300x", "mi300x-cpx")
+BYPASS, BYPASS_NT, BYPASS_ALL, CHEAP = (
+    "bypass-stores",
+    "bypass-stores+nt-stores",
+    "bypass-stores+bypass-loads",
+    "cheap-fence",
+)
+NO_FENCE, GOAL = "bypass-stores+drop-fences", "bypass both, cheap-fence"
+DIFFERENCES = [
+    "The reported gain is a mean over message sizes, on GPUs that are not named, and no raw data was posted.",
+    "The model runs 1 MiB a rank on 2 channels with a 64 KiB FIFO. RCCL's FIFO is 4 MiB, so it fences 64 times less "
+    "often, and it runs up to 128 channels.",
+    "Both machines have published and assumed values. Fence costs are known for the MI355X only.",
+    "The model polls before every slice, and one wave's fence overlaps with those polls where a drain by every wave "
+    "does not. RCCL skips a poll when its last reading suffices.",
+    "The reduction's arithmetic, LDS traffic and set-up are left out.",
+    "No cause was posted for the CPX failures, and nothing here establishes one.",
+]
+
+
+def investigate(lab: Lab) -> Conclusion:
+    fence = sql(lab.trace({}), "SELECT DISTINCT site FROM events WHERE op = 'fence'").item()
+    system = f"order=release@{fence}+scope=system@{fence}"
+    policies = {policy: policy for policy in ("baseline", BYPASS, BYPASS_NT, BYPASS_ALL, CHEAP, NO_FENCE)}
+    on_uncached = {label: {"policy": policy} for label, policy in (policies | {"system fence": system}).items()}
+    on_cached = {"device fence": "", "system fence": f"+{system}", CHEAP: f"+{CHEAP}", GOAL: f"+{BYPASS_ALL}+{CHEAP}"}
+    cached_variants = {label: {"policy": f"memory=cached@fifo{rest}"} for label, rest in on_cached.items()}
+    uncached = [
+        lab.compare("L2 write-backs and invalidates with an uncached FIFO", machine, on_uncached, _flushes)
+        for machine in MACHINES
+    ]
+    cached = [lab.compare("The same with a cached FIFO", machine, cached_variants, _flushes) for machine in MACHINES]
+    main = {label: on_uncached[label] for label in ("baseline", BYPASS, BYPASS_NT, CHEAP)}
+    large = lab.compare(
+        "Two ranks with RCCL's 4 MiB FIFO",
+        MACHINES[0],
+        main,
+        _flushes,
+        ranks=2,
+        channels=1,
+        bytes="4MiB",
+        fifo_bytes="4MiB",
+    )
+
+    def seen(tables: list[Runs], label: str) -> str:
+        return by_machine(table[label] for table in tables)
+
+    spx, cpx = uncached
+    baseline = spx["baseline"]
+    at_fence = lab.effects(baseline, "flushes").filter(site=fence, level="l2")
+    writebacks, invalidates = (at_fence.filter(kind=kind)["operations"].sum() for kind in ("writeback", "invalidate"))
+    share = lab.charged(baseline, Cause.WRITEBACK, Cause.INVALIDATE) / baseline.time_ns
+    answer = [
+        f"With each wave draining its stores in place of the fence, allreduce {change(spx[CHEAP])} on mi300x, and the "
+        f"uncached FIFO is {seen(uncached, CHEAP)}. Bypassing stores alone {change(spx[BYPASS])}. A cached FIFO is "
+        f"{seen(cached, CHEAP)} without the fence, and {seen(cached, GOAL)} once stores and loads both bypass.",
+        f"On mi300x the sender's fence at {fence} issues {writebacks:,} L2 write-backs and {invalidates:,} L2 "
+        f"invalidates. Cache operations and the misses that they cause take {percent(share)} of the time.",
+        "On mi300x-cpx, where a device has one L2, the same fence issues "
+        f"{cpx['baseline'].counters['l2_writebacks']:,} write-backs, and cheap-fence {change(cpx[CHEAP])}. With RCCL's "
+        f"FIFO on mi300x it {change(large[CHEAP])}.",
+        f"With bypassing stores and no wait at all, the data is {seen(uncached, NO_FENCE)}.",
+        f"With the device fence, a cached FIFO is {seen(cached, 'device fence')}. Nothing promises that a device fence "
+        "reaches a peer: where it does, the write-back that a device with several L2s needs happens to flush the data.",
+        f"The memory model's verdict over all variants is {listing(sorted({run.verdict for run in lab.runs}))}: no "
+        "acquire follows the receiver's wait, so RCCL relies on its hardware.",
+    ]
+
+    def both(label: str, against: str) -> str:
+        small, full = (ratio(table[against].time_ns / table[label].time_ns) for table in (spx, large))
+        return f"{small}; {full} at 4 MiB"
+
+    reported = [
+        Reported("bypassing stores", both(BYPASS, "baseline"), "about 1.04x; later, no change"),
+        Reported("adding nt to them", both(BYPASS_NT, BYPASS), "about 0.99x"),
+        Reported("the same in CPX mode", cpx[BYPASS].visibility, "many tests failed"),
+    ]
+    source = "ROCm/rccl pull request 1860, and ROCm/rocm-systems pull request 3812"
+    return Conclusion(answer, reported, source, DIFFERENCES, [table[label] for table in uncached for label in main])
+
+
+def _flushes(run: StudyRun) -> dict[str, float]:
+    return {name: run.counters[name] for name in ("l2_writebacks", "l2_invalidates")}

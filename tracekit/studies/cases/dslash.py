@@ -1,0 +1,76 @@
+"""Does prefetching saturate memory in QUDA's stencil, and did its new data order slow AMD GPUs?"""
+
+from tracekit.studies.lab import Lab, Variant
+from tracekit.studies.phrases import change, ratio
+from tracekit.studies.results import Conclusion, Reported, StudyRun
+from tracekit.wording import byte_size, percent
+from tracekit_schemas.vocabulary import Cause
+
+QUESTION = (
+    "QUDA's stencil is bound by memory bandwidth. Does prefetching gauge links into L2 bring it to saturation on "
+    "Blackwell, at what distance and by which mechanism? And did the new default data order slow a user's AMD runs?"
+)
+DOUBLE, BLACKWELL = "double store", "Blackwell default"
+# The vendors' figures, for one die of an MI250X. A machine file holds what can be sustained, which is less.
+PEAK_BYTES_PER_NS = {"b200": 8000, "mi250x": 1600}
+DIFFERENCES = [
+    "The reported share covers a whole pull request, with cheaper index arithmetic, and comes without figures for "
+    "each change. The model has no arithmetic.",
+    "The model's share is DRAM bytes over the vendor's peak (8 and 1.6 TB/s) and the kernel's time without its "
+    "launch. Its caches start empty, and output that is still in L2 at the end is not counted.",
+    "A warp here waits for one hop's loads before it issues the next. A compiler may overlap more, and gain less from "
+    "prefetch. Upstream also tunes the block size.",
+    "Both machines have published and assumed values. The mi250x prefetch rows suppose an L2 prefetch instruction.",
+    "The AMD user changed ROCm and QUDA together, and timed whole trajectories on several nodes. No cause was "
+    "established, and this one kernel cannot establish one.",
+]
+
+
+def investigate(lab: Lab) -> Conclusion:
+    def figures(run: StudyRun) -> dict[str, float]:
+        moved = run.counters["dram_read_bytes"] + run.counters["dram_write_bytes"]
+        peak = PEAK_BYTES_PER_NS[run.machine] * (run.time_ns - lab.charged(run, Cause.LAUNCH))
+        return {"l1_load_lines": run.counters["l1_load_lines"], "dram_bytes": moved, "peak_share": moved / peak}
+
+    def ahead(how: str, *distances: int) -> dict[str, Variant]:
+        return {f"{how}, {distance} ahead": {"prefetch": how, "distance": distance} for distance in distances}
+
+    def share(run: StudyRun) -> str:
+        return percent(run.figures["peak_share"])
+
+    orders: dict[str, Variant] = {"v128": {}, "legacy": {"order": "legacy"}, f"v128, {DOUBLE}": {"double_store": True}}
+    wide: dict[str, Variant] = {"v256": {"order": "v256"}, f"v256, {DOUBLE}": {"order": "v256", "double_store": True}}
+    prefetches = {"none": {}, **ahead("thread", 2), **ahead("bulk", 1, 2, 4), **ahead("tensor", 2)}
+    upstream = {"v128": {}, BLACKWELL: {"order": "v256", "double_store": True, "prefetch": "bulk"}}
+    layouts = lab.compare("Data order", "b200", orders | wide, figures)
+    fetched = lab.compare(
+        f"Prefetch with v256 and {DOUBLE}", "b200", prefetches, figures, order="v256", double_store=True
+    )
+    large = lab.compare("Upstream's 24x24x24x24", "b200", upstream, figures, lattice="24x24x24x24")
+    amd = lab.compare("Data order and prefetch", "mi250x", orders | ahead("thread", 1, 2, 4), figures, warp=64)
+    halves = {label: orders[label] for label in ("v128", "legacy")}
+    half = lab.compare("Half precision", "mi250x", halves, figures, warp=64, precision="half")
+
+    best = min((run for label, run in fetched.items() if label != "none"), key=lambda run: run.time_ns)
+    double = layouts[f"v128, {DOUBLE}"]
+    answer = [
+        f"On b200 the stencil reaches {share(fetched['none'])} of peak bandwidth without prefetch. The best prefetch "
+        f"({best.variant}) reaches {share(best)}, and {change(best)}. On mi250x the legacy order "
+        f"{change(amd['legacy'])} beside the new one.",
+        f"Prefetch moves traffic earlier: DRAM carries {byte_size(fetched['none'].figures['dram_bytes'])} without it "
+        f"and {byte_size(best.figures['dram_bytes'])} with it. The bottleneck is {fetched['none'].bottleneck} before, "
+        f"and {best.bottleneck} after.",
+        f"At upstream's size, the Blackwell default (v256, {DOUBLE}, bulk prefetch 2 ahead) goes from "
+        f"{share(large['v128'])} of peak to {share(large[BLACKWELL])}, and {change(large[BLACKWELL])}.",
+        f"Beside v128 on b200, the legacy order {change(layouts['legacy'])} and v256 {change(layouts['v256'])}. Double "
+        f"store takes the lines that loads touch from {layouts['v128'].counters['l1_load_lines']:,} to "
+        f"{double.counters['l1_load_lines']:,}, and {change(double)}.",
+        f"In half precision on mi250x, the legacy order {change(half['legacy'])}.",
+    ]
+    reported = [
+        Reported("share of peak, Blackwell default", share(large[BLACKWELL]), "over 90%"),
+        Reported("best prefetch", best.variant, "bulk, 2 ahead is the default"),
+        Reported("AMD: new order's time over legacy's", ratio(amd["legacy"].speedup), "over 2x, with a new ROCm"),
+        Reported("the same in half precision", ratio(half["legacy"].speedup), "legacy helps a little"),
+    ]
+    return Conclusion(answer, reported, "lattice/quda pull request 1604", DIFFERENCES, [layouts["v128"]])
