@@ -6,8 +6,7 @@ assigns to, the type that it names, and what its function returns. A type counts
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
-from itertools import chain
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ _NAMED_TYPES = (*RECORDS, "DW_TAG_typedef", "DW_TAG_base_type")
 _TYPE_IN_SOURCE = re.compile(
     r"\b(?:new\s*(?:\([^)]*\))?|sizeof\s*\()\s*(?:(?:struct|const|unsigned)\s+)*(?:\w+::)*(\w+)"
 )
+_TARGET = re.compile(r"posix_memalign\s*\([^,]*?&([^,]*)|((?:[\w.]|->|\[[^\]]*\])+)\s*=(?!=)")
 _ALLOCATORS = re.compile(r"allocate|make_unique")
 _ARRAY_COOKIE = 8  # new[] keeps the count there when elements have a destructor
 
@@ -93,22 +93,19 @@ def _evidence(frame: Frame, scopes: Sequence[Entry]) -> list[Entry | None]:
     declared_here = [
         entry for entry in local if entry.tag == VARIABLES[0] and value_of(entry, "DW_AT_decl_line") == frame.line
     ]
-    named = [_by_name(scopes[0].cu, types=True).get(name) for name in _TYPE_IN_SOURCE.findall(statement)]
-    local_types = [entry for entry in local if entry.tag in _NAMED_TYPES and name_of(entry) in statement.split()]
+    types = _by_name(scopes[0].cu, types=True) | {name_of(entry): entry for entry in local if entry.tag in _NAMED_TYPES}
     return [
-        _pointee(_assigned(statement, visible)),
+        *(_pointee(_type_of_path("".join(target), visible)) for target in reversed(_TARGET.findall(statement))),
         *(_pointee(type_of(entry)) for entry in declared_here),
-        *(unaliased(entry) for entry in chain(local_types, named) if entry is not None),
+        *(unaliased(types[name]) for name in _TYPE_IN_SOURCE.findall(statement) if name in types),
         _pointee(type_of(scopes[0])),
     ]
 
 
-def _assigned(statement: str, visible: dict[str, Entry]) -> Entry | None:
-    """The type of `table->slots` in `table->slots = calloc(...)`, or of the pointer given to posix_memalign."""
-    target = re.search(r"posix_memalign\s*\([^,]*?&([^,]*)|([\w.>\[\]-]+)\s*=(?!=)[^=;]*(?:alloc|new\b|map)", statement)
-    path = re.sub(r"\[[^\]]*\]", " [", target[1] or target[2]) if target else ""
+def _type_of_path(path: str, visible: dict[str, Entry]) -> Entry | None:
+    """Of an expression such as `table->rows[n].cells`."""
     kind = None
-    for step in re.findall(r"\w+|\[", path):
+    for step in re.findall(r"\w+|\[", re.sub(r"\[[^\]]*\]", "[", path)):
         if step == "[":
             kind = type_of(kind)
         elif kind is None and step in visible:
@@ -128,6 +125,7 @@ def _pointee(kind: Entry | None) -> Entry | None:
     return type_of(kind) if kind is not None and kind.tag in POINTERS else None
 
 
+@lru_cache(maxsize=4)
 def _by_name(unit: Entry, *, types: bool = False) -> dict[str, Entry]:
     """A file's variables or its types, those in the user's namespaces included."""
     found, scopes = {}, [unit.get_top_DIE()]
@@ -146,7 +144,6 @@ def _statement(frame: Frame) -> str:
     return " ".join(lines[number - 1 - continued : number])
 
 
-@cache
 def _source(file: str) -> list[str]:
     path = Path(file)
     return path.read_text(encoding="utf-8", errors="replace").split("\n") if path.is_file() else []

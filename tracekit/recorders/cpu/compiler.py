@@ -31,11 +31,8 @@ _INSTRUMENT = (
 )
 # Merged calls to a hook would put one line's accesses on another.
 _GCC = (
-    "-fno-inline-atomics",
-    "-fno-ipa-icf",
-    "-fno-crossjumping",
-    "-fno-tree-tail-merge",
-    "-fno-reorder-blocks-and-partition",
+    *("-fno-ipa-icf", "-fno-crossjumping", "-fno-tree-tail-merge", "-fno-partial-inlining"),
+    *("-fno-reorder-blocks-and-partition", "-fno-inline-atomics"),
 )
 _CLANG = ("-mllvm", "-tsan-instrument-read-before-write", "-mllvm", "-enable-tail-merge=false")
 _WRAPPED = ("memcpy", "memmove", "memset", *(f"__atomic_compare_exchange_{size}" for size in (1, 2, 4, 8)))
