@@ -6,13 +6,13 @@ import pytest
 
 import tracekit
 from tests.importers.stored import imported
-from tracekit.importers.registry import FORMATS
+from tracekit.importers.registry import COUNTER_FORMATS, FORMATS
 
 TABLE = b"op,addr\nload,0\nstore,64\n"
 
 
 def test_formats_lists_every_importer(cli):
-    assert {entry["name"] for entry in cli("formats", "--json").json} == {entry.name for entry in FORMATS}
+    assert {entry["name"] for entry in cli("formats", "--json").json} == {*(f.name for f in FORMATS), *COUNTER_FORMATS}
     assert max(map(len, cli("formats").out.splitlines())) <= 80
     assert all(callable(import_module(entry.module).read) for entry in FORMATS)
 

@@ -7,13 +7,17 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 
+from tracekit.counters.attach import attach_counters, merged
+from tracekit.counters.layouts import is_counter_file
 from tracekit.importers.files import read_head
-from tracekit.importers.registry import FORMATS, Format, format_named
+from tracekit.importers.registry import COUNTER_FORMATS, FORMATS, Format, format_named
 from tracekit.importers.text import quoted, read_chunks
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.trace import Trace, is_trace
 from tracekit.store.writer import TraceWriter, new_trace
+from tracekit_replay.frames import frame
 from tracekit_schemas.errors import TracekitError
+from tracekit_schemas.tables import MEASURED
 
 
 def ingest(
@@ -27,13 +31,21 @@ def ingest(
     """Import a profiler's files as one trace. Their format is recognised from their content unless it is named.
 
     `binary` is the program that was traced. It gives names to a CPU trace's instructions and global variables.
+    Counter files join the trace that the other files make, or, given alone, the trace at `output`.
     """
     inputs = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     _check_inputs(inputs)
+    counters = [path for path in inputs if (format or "").lower() in COUNTER_FORMATS or is_counter_file(path)]
+    if not (inputs := [path for path in inputs if path not in counters]):
+        attach_counters(Path(output), counters)
+        return Trace(output)
     chosen = format_named(format) if format else _common_format(inputs)
     with new_trace(output, chosen.name, force=force) as stored, _naming(binary, stored, output) as writer:
         writer.details["input"] = str(inputs[0]) + (f" and {len(inputs) - 1} more" if len(inputs) > 1 else "")
         import_module(chosen.module).read(inputs, writer)
+        if counters:
+            launches = writer.side_tables()["launches"]
+            writer.observe("measured", merged(frame(MEASURED), counters, launches, writer.kind))
     return Trace(output)
 
 

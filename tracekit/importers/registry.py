@@ -25,9 +25,15 @@ FORMATS = (
     Format("table", "Generic table, a row per lane: CSV, JSON Lines or Parquet", "tracekit.importers.table.read"),
 )
 
+# These join a trace, and make none.
+COUNTER_FORMATS = {
+    "ncu-csv": "Nsight Compute's counters, to show beside the model's",
+    "rocprof-csv": "rocprof's counters, to show beside the model's",
+}
+
 
 def format_named(name: str) -> Format:
     known = {entry.name: entry for entry in FORMATS}
     if name.lower() not in known:
-        raise unknown_name("format", name, known)
+        raise unknown_name("format", name, [*known, *COUNTER_FORMATS])
     return known[name.lower()]

@@ -11,7 +11,7 @@ from tracekit_replay.jit import inlined
 from tracekit_schemas.events import Array, Events, make_events
 from tracekit_schemas.vocabulary import ADDRESSED, Flag, Op
 
-WORKS, AWAITS, EXITS, MEETS, EMITS, ACCESSES = range(6)
+WORKS, AWAITS, EXITS, MEETS, MEETS_IN_WARP, EMITS, ACCESSES = range(7)
 ZERO_REGISTER = 255
 _WORDS = 4
 _AWAITS_LOADS = int(Flag.AWAITS_LOADS)
@@ -20,19 +20,23 @@ _AWAITS_LOADS = int(Flag.AWAITS_LOADS)
 STEP = np.dtype(
     [("key", "i8"), ("uses", "u8", _WORDS), ("fills", "u8", _WORDS), ("code", "i8"), ("action", "i4"), ("count", "i4")]
 )
-# `loading` is the registers of loads that nothing has waited for. `meeting` is the lanes that stand at a barrier.
+# `loading` is the registers of loads that nothing has waited for. `meeting` is the lanes that stand at a barrier,
+# whose `addr` and `value` are set only for one that is not of the whole block.
 WARP = np.dtype(
     [
         ("loading", "u8", _WORDS),
         ("meeting_addr", "u8"),
-        *((name, "u4") for name in ("live", "meeting", "meeting_code", "meeting_value", "work", "flags")),
+        *(
+            (name, "u4")
+            for name in ("live", "meeting", "meeting_action", "meeting_code", "meeting_value", "work", "flags")
+        ),
     ]
 )
 
 
 def action_of(name: str, opcode: Opcode) -> int:
     if opcode.op in (Op.BARRIER, Op.WARP_BARRIER):
-        return MEETS
+        return MEETS if opcode.op == Op.BARRIER else MEETS_IN_WARP
     if opcode.op in ADDRESSED:
         return ACCESSES
     if opcode.op is not None or opcode.unseen:
@@ -62,7 +66,7 @@ def unfinished(warps: Array, first_stream: int) -> Events:
 def execute(warp: Any, one: Any, stream: int, mask: int, rows: Array, at: int) -> int:
     """All of a step but an access's own rows, which the caller adds and then gives to `charge`."""
     # Diverged lanes reach a barrier in groups. It is over when one of them runs on.
-    if warp.meeting & mask:
+    if warp.meeting & mask or (warp.meeting and warp.meeting_action == MEETS_IN_WARP and one.action == MEETS):
         at = _leave_barrier(warp, stream, rows, at)
     waits = one.action == AWAITS
     for word in range(_WORDS):
@@ -73,14 +77,15 @@ def execute(warp: Any, one: Any, stream: int, mask: int, rows: Array, at: int) -
         warp.loading[word] = one.fills[word] if waits else warp.loading[word] | one.fills[word]
     if one.action <= EXITS:
         warp.work += one.count
-    if one.action == MEETS:
+    apart = one.action == MEETS_IN_WARP and warp.meeting != 0 and warp.meeting_action == MEETS
+    if MEETS <= one.action <= MEETS_IN_WARP and not apart:
         warp.meeting |= mask
-        warp.meeting_code = one.code
+        warp.meeting_action, warp.meeting_code = one.action, one.code
         if warp.live & ~np.int64(warp.meeting) == 0:
             at = _leave_barrier(warp, stream, rows, at)
     elif one.action == EXITS:
         warp.live &= ~mask
-    if one.action == EMITS or (one.action == EXITS and warp.live == 0):
+    if one.action == EMITS or apart or (one.action == EXITS and warp.live == 0):
         charge(warp, put_row(rows, at, stream, one.code, mask))
         at += 1
     return at
@@ -96,7 +101,8 @@ def charge(warp: Any, row: Any) -> None:
 @inlined
 def _leave_barrier(warp: Any, stream: int, rows: Array, at: int) -> int:
     row = put_row(rows, at, stream, warp.meeting_code, warp.meeting)
-    row.addr, row.value = warp.meeting_addr, warp.meeting_value
+    if warp.meeting_action == MEETS:
+        row.addr, row.value = warp.meeting_addr, warp.meeting_value
     charge(warp, row)
-    warp.meeting = warp.meeting_addr = warp.meeting_value = 0
+    warp.meeting = 0
     return at + 1

@@ -75,9 +75,9 @@ def follow(records: Array, places: Array, state: State, edges: Array, steps: Arr
             last[lane] = place if mask >> lane & 1 else last[lane]
 
         one = steps[final]
-        if one.action == MEETS and 0 < record.size < launch.threads:
-            warp.meeting_addr = block * _BARRIERS_PER_BLOCK + np.int64(record.addr)
-            warp.meeting_value = record.size // LANES
+        if one.action == MEETS:
+            warp.meeting_value = record.size // LANES if record.size < launch.threads else 0
+            warp.meeting_addr = block * _BARRIERS_PER_BLOCK + np.int64(record.addr) if warp.meeting_value else 0
         cursor.rows = _execute(warp, one, stream, mask, state.rows, cursor.rows)
         for part in range(cursor.at, end if one.action == ACCESSES else 0):
             row = put_row(state.rows, cursor.rows, stream, one.code, records[part].mask)

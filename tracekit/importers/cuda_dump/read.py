@@ -26,7 +26,7 @@ def read(paths: Sequence[Path], writer: TraceWriter) -> None:
     log = parse_log(folder / LOG)
     records = next(iter(sorted(folder.glob(f"{RECORDS}*"))), None)
     if not log.launches or not records or not read_head(records):
-        raise TracekitError(why_empty(log))
+        raise TracekitError(f"{folder}: {why_empty(log)}" if "input" in writer.details else why_empty(log))
     writer.details |= {"command": log.start.command, "gpu": log.start.gpu}
     writer.machine = machine_for(log.start.sm_version)
     writer.skip("warp instructions past the cap", log.totals["capped"], Severity.DATA_LOSS)
