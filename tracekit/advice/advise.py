@@ -40,11 +40,11 @@ class Refusal:
 class Advice:
     machine: str
     summary: str
-    policy: str  # the one to use: `fastest`, or else `repair`, or else the baseline
+    policy: str  # the one to use: `fastest` if it gains clearly, or else `repair`, or else the baseline
     baseline: Run
     repair: Proposal | None  # the cheapest, where the baseline has a race or a stale read that a policy can mend
-    # None unless it gains clearly. Its steps follow the repair's, except where a GPU program races by the book and
-    # is fresh on its machine: tuned libraries choose to do that, so there they start from the baseline.
+    # None unless it gains over half the model's error. Its steps follow the repair's, except where a GPU program races
+    # by the book and is fresh on its machine: tuned libraries choose to do that, so there they start from the baseline.
     fastest: Proposal | None
     refused: list[Refusal]  # clearly faster, but unsafe, unproven or unknown
     tried: int
@@ -74,10 +74,11 @@ def _advice(trials: Trials) -> Advice:
     search = Search(trials, start, start_run)
     search.improve()
     clear = start_run.time_ns > search.run.time_ns * (1 + error)
-    fastest = Proposal(search.run, _steps(trials, start, search.chain)) if clear else None
-    best = fastest.run if fastest else start_run
+    worth_measuring = start_run.time_ns > search.run.time_ns * (1 + error / 2)
+    fastest = Proposal(search.run, _steps(trials, start, search.chain)) if worth_measuring else None
+    best = search.run
     refused = sorted((Refusal(*found) for found in search.refused.values()), key=lambda refusal: refusal.run.time_ns)
-    chosen = fastest or repair
+    chosen = fastest if clear else repair
     return Advice(
         machine=baseline.machine,
         summary=" ".join(filter(None, [_about_faults(trials, repair), _about_speed(trials, start_run, search, clear)])),

@@ -8,37 +8,39 @@ from tracekit.analysis.findings.finding import Finding, at
 from tracekit.store import AnyPath
 from tracekit.store.reader import read_table
 from tracekit_replay.machine import Machine
-from tracekit_schemas.vocabulary import Op
+from tracekit_schemas.vocabulary import Op, Scope
 
 _SMALLEST_SHARE = 0.02
+_FIRST_SUGGESTIONS = 4
 _ORDERING = ("fence", "cache_flush")
 
 
 def candidates(trace: AnyPath, findings: Sequence[Finding], machine: Machine) -> list[str]:
-    """The most promising first: each finding's own suggestion, and then the alternatives.
+    """The most promising first: the largest findings' own suggestions, and then the alternatives.
 
-    A cost that is spread over many sites is small at each, so every policy is also tried everywhere at once.
+    A cost that is spread over many sites is small at each, so its policies are also tried everywhere at once.
     """
     requests, sites = read_table(trace, "requests"), read_table(trace, "sites")
     requests = requests.with_columns(site=sites["name"].gather(requests["site"]))
-    kinds = dict.fromkeys(finding.kind for finding in findings if finding.share)
     # Time spent waiting is other threads' costs over again, so shares are taken of the rest.
-    busy = 1 - sum(finding.share or 0 for finding in findings if finding.kind == "wait")
-    large = [finding for finding in findings if (finding.share or 0) >= _SMALLEST_SHARE * busy]
+    smallest = _SMALLEST_SHARE * (1 - sum(finding.share or 0 for finding in findings if finding.kind == "wait"))
+
+    def at_site(finding: Finding) -> Iterator[str]:
+        for policy in _policies_for(finding.kind, requests.filter(site=finding.site), machine):
+            # Layout belongs to data and not to a site. Of several policies, the last is the one for the site.
+            yield policy if finding.kind == "false_sharing" else at(policy, finding.site)
+
+    broad: list[str] = []
+    for kind in dict.fromkeys(finding.kind for finding in findings):
+        alike = [finding for finding in findings if finding.kind == kind]
+        if sum(finding.share or 0 for finding in alike) >= smallest:
+            broad += (
+                at_site(alike[0]) if len(alike) == 1 and kind != "traffic" else _policies_for(kind, requests, machine)
+            )
+    large = [finding for finding in findings if (finding.share or 0) >= smallest]
     own = [finding.try_policy for finding in large if finding.try_policy]
-    everywhere = [
-        policy
-        for kind in kinds
-        if sum(finding.share or 0 for finding in findings if finding.kind == kind) >= _SMALLEST_SHARE * busy
-        for policy in _policies_for(kind, requests, machine)
-    ]
-    narrowed = [
-        at(policy, finding.site)
-        for finding in large
-        for policy in _policies_for(finding.kind, requests.filter(site=finding.site), machine)
-        if "+" not in policy and "sharing" not in finding.kind
-    ]
-    return list(dict.fromkeys([*own[:4], *everywhere, *own, *narrowed]))
+    narrow = [policy for finding in large for policy in at_site(finding)]
+    return list(dict.fromkeys([*own[:_FIRST_SUGGESTIONS], *broad, *own, *narrow]))
 
 
 def _policies_for(kind: str, requests: pl.DataFrame, machine: Machine) -> Iterator[str]:
@@ -50,7 +52,9 @@ def _policies_for(kind: str, requests: pl.DataFrame, machine: Machine) -> Iterat
     if kind in _ORDERING:
         if any((requests[column] != requests[f"asked_{column}"]).any() for column in ("order", "scope")):
             yield "as-requested"
-        yield from ("scope=device", "scope=block") if on_gpu else ()
+        yield from (
+            f"scope={scope.label}" for scope in reversed(Scope) if on_gpu and scope < max(requests["scope"], default=0)
+        )
         if Op.FENCE in ops:
             yield "drop-fences"
             yield from ("cheap-fence", "bypass-stores+bypass-loads+cheap-fence") if on_gpu else ()

@@ -33,12 +33,13 @@ class Search:
                 if policy not in self.refused and not self._has(policy)
             ]
             timed = self.trials.runs([(*start, policy) for policy in fresh[:most]], check=False)
-            helpful = [chain for chain, run in timed.items() if self._gains(run)]
-            # Of equals, the narrowest edit comes first.
-            for chain in sorted(
-                helpful, key=lambda chain: (timed[chain].time_ns, "@" not in chain[-1], len(chain[-1]))
-            ):
-                self._try(chain[-1])
+            helpful = {chain[-1]: run.time_ns for chain, run in timed.items() if self._gains(run)}
+            while helpful:
+                # Of near equals the earliest goes first: it is the findings' own suggestion, or the simpler edit.
+                good_enough = min(helpful.values()) * _SMALLEST_STEP
+                policy = next(policy for policy, time_ns in helpful.items() if time_ns <= good_enough)
+                del helpful[policy]
+                self._try(policy)
             if self.chain == start:
                 return
 

@@ -6,7 +6,6 @@ all hold, where `a|b` is either and `!a` is the opposite. `Operation.facts` has 
 """
 
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -75,15 +74,14 @@ class Issued(NamedTuple):
 
 @dataclass(frozen=True)
 class Target:
-    rules: Mapping[str, list[dict[str, Any]]]
-    names: Mapping[str, Mapping[str, str]]
+    name: str
     several_l2: bool
 
     def issue(self, operation: Operation, size: int = 4) -> Issued:
-        facts = operation.facts()
+        facts, names = operation.facts(), _read(self.name)["names"]
         spelling = {
-            "size": self.names["size"].get(str(size), self.names["size"]["other"]),
-            "rmw": self.names["rmw"].get(Rmw(operation.rmw).label, Rmw(operation.rmw).label),
+            "size": names["size"].get(str(size), names["size"]["other"]),
+            "rmw": names["rmw"].get(Rmw(operation.rmw).label, Rmw(operation.rmw).label),
         }
         access: list[Piece] = []
         for heading in _ACCESS_HEADINGS:
@@ -97,7 +95,7 @@ class Target:
         return Issued(before, access, after)
 
     def _matching(self, heading: str, facts: set[str]) -> list[dict[str, Any]]:
-        return [rule for rule in self.rules[heading] if all(_holds(term, facts) for term in rule["when"].split())]
+        return [rule for rule in _read(self.name)[heading] if all(_holds(term, facts) for term in rule["when"].split())]
 
     def _piece(self, rule: dict[str, Any], kind: type[Step | Access], spelling: dict[str, str]) -> Piece:
         if "one_l2" in rule and not self.several_l2:
@@ -110,11 +108,10 @@ def target_of(machine: Machine) -> Target:
     name, known = machine.text("lowering"), target_names()
     if name not in known:
         raise TracekitError(f"machine {machine.name}: {unknown_name('lowering', name, known)}")
-    table = _read(name)
-    if table["kind"] != machine.kind:
+    if _read(name)["kind"] != machine.kind:
         raise TracekitError(f"machine {machine.name} is a {machine.kind.upper()}, and lowering '{name}' is not for one")
     several_l2 = machine.kind == "gpu" and machine.integer("l2_count") > 1
-    return Target({heading: table[heading] for heading in _HEADINGS}, table["names"], several_l2)
+    return Target(name, several_l2)
 
 
 def target_names() -> list[str]:

@@ -21,6 +21,7 @@ from tracekit_replay.results import Effects
 from tracekit_schemas.effects import EFFECTS
 
 UNPROVEN = " is unproven: "  # between a policy and the reason, in the caveat that says so
+_ORDERING = ["order", "scope"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ def _plan(term: Term, program: Program, machine: Machine, sharing: Callable[[], 
         return Plan(caveats=(f"{term} changes no event: {'; '.join(plan.caveats) or 'it is so already'}.",))
     caveats = [f"{term}: {caveat}." for caveat in plan.caveats]
     if not plan.edits and _issues_the_same(selected, plan.applied_to(selected), machine):
-        caveats.append(f"{term} means nothing on {machine.name}: the caches and fences do the same with it as without.")
+        reordered = plan.requests is not None and not plan.requests[_ORDERING].equals(selected.requests[_ORDERING])
+        but = ", though it can change the memory model's verdict" if reordered else ""
+        caveats.append(f"{term} means nothing on {machine.name}: its caches and fences do as they did{but}.")
     unproven = plan.unproven and f"{term}{UNPROVEN}{plan.unproven}."
     return selection.plan.then(replace(plan, caveats=tuple(caveats), unproven=unproven))
 
