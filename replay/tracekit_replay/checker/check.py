@@ -13,9 +13,10 @@ BUDGET = 1280 << 20  # bytes, which keeps the whole process under 2 GiB
 
 _SAFE = Safety("safe", "fresh", {})
 _BY_CHANCE = (
-    "Another device reads fresh data only because a device-scope release writes back L2 for this device's other dies. "
-    "Nothing promises this: with one L2 to a device the same code reads stale data."
+    "Other devices see fresh data thanks to a write-back of L2, which a device-scope release makes only because this "
+    "device has several L2s. Nothing promises this, and with one L2 to a device the data can be stale."
 )
+_STREAMING_FLAG = "Visibility is unknown: an atomic store is a streaming one, so it can pass the stores before it."
 
 
 def check_program(program: Program, machine: Machine, budget: int = BUDGET) -> Safety:
@@ -47,6 +48,8 @@ def _judge(plan: Plan, outcome: Outcome) -> Safety:
         caveats.append(_over_budget("The check ended early" if races else "Safety is unknown", plan.budget))
     elif not outcome.machine_finished:
         caveats.append(_over_budget("Visibility is unknown", plan.budget))
+    if (plan.meanings["overtaken"] & plan.meanings["strong"]).any() and not stale_reads:
+        caveats.append(_STREAMING_FLAG)
     verdict: Verdict = "race" if races else "safe" if outcome.model_finished and not outcome.doubted else "unknown"
     visibility: Visibility = "stale" if stale_reads else "unknown" if caveats else "fresh"
     if visibility == "fresh" and outcome.relied_on_flush and plan.hardware.flushes_by_chance:

@@ -18,7 +18,7 @@ from tracekit_schemas.effects import SAFETY
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Scope
 
-MOST_TRACED = 1000  # pairs of accesses whose hand-over is looked for
+MOST_TRACED = 2000  # past this many routes, no more hand-overs are looked for
 MOST_RELAYS = 4
 
 Route = tuple[Handover, ...]
@@ -83,11 +83,14 @@ class Explainer:
         self, earlier: Access, later: Access, logged: int, log: Log
     ) -> tuple[Handover | None, list[Fault]]:
         """Of the route with the fewest faults: the first hand-over that has any, and those faults."""
-        key = (earlier.thread, earlier.time, later.thread, later.time)
-        if key not in self._routes and len(self._routes) < MOST_TRACED:
-            self._routes[key] = self._find_routes(earlier, later, logged, log)
+        # Another launch of the same two requests, or an unrolled copy between the same moments, has the same routes.
+        pair, moments = (earlier.request, later.request), (earlier.thread, earlier.time, later.thread, later.time)
+        routes = self._routes.get(pair, self._routes.get(moments))
+        if routes is None and len(self._routes) < MOST_TRACED:
+            routes = self._routes[moments] = self._find_routes(earlier, later, logged, log)
+        self._routes[pair] = routes = routes or []
         misses: list[tuple[int, Handover | None, list[Fault]]] = []
-        for route in self._routes.get(key, ()):
+        for route in routes:
             hops = [(hop, self._faults.of_handover(hop, self._scope(hop.earlier, hop.later))) for hop in route]
             faulty = [(hop, faults) for hop, faults in hops if faults] or hops
             misses.append((sum(len(faults) for _, faults in hops), *faulty[0]))

@@ -1,36 +1,42 @@
-"""Races and stale reads, one record for each pair of requests."""
+"""Races and stale reads, one record for each pair of requests in each launch."""
 
 from typing import Any
 
 from tracekit_replay.checker.clocks import known
 from tracekit_replay.checker.meanings import DRAINED, FLUSHED, ISSUED
-from tracekit_replay.checker.state import OUT_OF_ROOM, PAST_L1, State
+from tracekit_replay.checker.state import OUT_OF_ROOM, PAST_L1, TABLES, State
 from tracekit_replay.checker.table import add, find, wide
 from tracekit_replay.jit import inlined, step
+
+KEPT_BY_LAUNCH = 2048  # findings; later launches then share theirs
 
 
 @inlined
 def report(state: State, table: int, entry: Any, thread: int, column: int) -> None:
     """The access in hand is not behind `thread`'s in `entry`, going by that column of its sheet."""
     control = state.control[0]
-    if state.doubtful[control.stream]:
+    one, other = state.meanings[entry.request], state.meanings[control.request]
+    perhaps_atomic = one.perhaps_strong and other.perhaps_strong and not (one.strong and other.strong)
+    if state.doubtful[control.stream] or perhaps_atomic:
         control.doubted = 1
         return
-    key = wide(entry.request) << 32 | control.request
-    finding = state.findings[state.names.slots[find(state.names, table, key)].item]
+    key, space = wide(entry.request) << 32 | control.request, table
+    if control.findings < KEPT_BY_LAUNCH:
+        space += TABLES * (1 + state.layout.streams[control.stream].launch)
+    finding = state.findings[state.names.slots[find(state.names, space, key)].item]
     if finding.accesses < control.width:
-        _describe(state, table, key, entry, thread, column)
+        _describe(state, table, space, key, entry, thread, column)
     elif finding.serial != control.serial:
         finding.accesses += 1
         finding.serial = control.serial
 
 
 @step
-def _describe(state: State, table: int, key: int, entry: Any, thread: int, column: int) -> None:
+def _describe(state: State, table: int, space: int, key: int, entry: Any, thread: int, column: int) -> None:
     control, clocks = state.control[0], state.clocks
     if control.stop or clocks.forest[0].full or state.pages.pool[0].full or state.names.pool[0].full:
         return  # knowledge has been lost, so this may be no race
-    index = add(state.names, table, key)
+    index = add(state.names, space, key)
     slot = state.names.slots[index]
     if index == 0 or (slot.item == 0 and control.findings + 1 == len(state.findings)):
         control.stop = OUT_OF_ROOM

@@ -1,7 +1,10 @@
 """What a trace's blind spots leave of a verdict."""
 
+import polars as pl
+
 from tracekit_replay.program import Program
-from tracekit_schemas.vocabulary import Blind, Op
+from tracekit_schemas.events import Array
+from tracekit_schemas.vocabulary import Blind, Op, Order
 
 # Each hides a conflict or an edge, so neither `safe` nor `race` would be sound.
 _FATAL = {
@@ -13,7 +16,7 @@ _FATAL = {
 }
 
 UNRECORDED_HANDOVER = (
-    "Safety is unknown where threads hand over through memory, as the trace does not show which write each read saw."
+    "Safety is unknown where warps hand over through memory, as the order in which they did so was not recorded."
 )
 HIDDEN_ATOMICS = (
     "Safety is unknown: threads share data with nothing to order it, but in this trace an atomic load or store looks "
@@ -32,5 +35,15 @@ def shows_handovers(program: Program) -> bool:
 
 
 def hides_atomics(program: Program) -> bool:
-    """A GPU's instructions show what took effect. On a CPU an acquire or a release is an ordinary move."""
+    """On a CPU an acquire or a release is an ordinary move."""
     return program.kind == "cpu" and Blind.ORDERS in program.blind
+
+
+def perhaps_plain(program: Program) -> Array:
+    """By request. In SASS a plain access with a cache hint looks just like a relaxed one."""
+    unsure = pl.col("op").is_in([Op.LOAD, Op.STORE]) & (pl.col("order") == Order.RELAXED)
+    return (
+        program.requests.select(unsure & (program.kind == "gpu" and Blind.ORDERS in program.blind))
+        .to_series()
+        .to_numpy()
+    )

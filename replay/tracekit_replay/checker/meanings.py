@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from tracekit_replay.checker.layout import APART, SAME_DEVICE, SAME_L2
+from tracekit_replay.checker.limits import perhaps_plain
 from tracekit_replay.lowering.lower import lower
 from tracekit_replay.lowering.rules import ACQUIRING, RELEASING, Operation, target_of
 from tracekit_replay.lowering.steps import Access, Step
@@ -29,6 +30,7 @@ MEANING = np.dtype(
         ("reads", "?"),
         ("writes", "?"),
         ("strong", "?"),
+        ("perhaps_strong", "?"),  # where the trace cannot tell, it is checked as plain
         ("releases", "?"),
         ("acquires", "?"),
         ("signals", "?"),  # a write that can be a flag
@@ -84,6 +86,8 @@ def meanings_of(program: Program, machine: Machine, widest: int) -> Array:
     meanings = np.zeros(len(model), MEANING)
     for column in model:
         meanings[column.name] = column.to_numpy()
+    meanings["perhaps_strong"] = meanings["strong"]
+    meanings["strong"] &= ~perhaps_plain(program)
     (_describe_cpu if program.kind == "cpu" else _describe_gpu)(meanings, *lower(program, machine))
     return meanings
 

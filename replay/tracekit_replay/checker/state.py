@@ -32,7 +32,8 @@ RELEASED, WRITER, WRITE = COMMON, COMMON + 3, COMMON + 4
 MEMBERS, ENDED = COMMON, COMMON + 1
 
 # Spaces in `names`, beside those of waits.
-RACES, STALE_READS, COUNTED_BARRIERS = (-(1 << 31) + number for number in range(3))
+TABLES = 3
+RACES, STALE_READS, COUNTED_BARRIERS = (-(1 << 31) + number for number in range(TABLES))
 
 # What stops a run early.
 NEEDS_MACHINE, OUT_OF_ROOM = 1, 2
