@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from tracekit.analysis.sql import sql as sql
     from tracekit.analysis.sweep import SweepRun as SweepRun
     from tracekit.analysis.sweep import sweep as sweep
+    from tracekit.calibration.host import Calibration as Calibration
+    from tracekit.calibration.host import calibrate as calibrate
     from tracekit.emulator.run import emulate as emulate
     from tracekit.importers.ingestion import ingest as ingest
     from tracekit.recorders.record import Recording as Recording
@@ -39,6 +41,8 @@ if TYPE_CHECKING:
     from tracekit.studies.study import study as study
 
 _HOMES = {
+    "Calibration": "tracekit.calibration.host",
+    "calibrate": "tracekit.calibration.host",
     "SweepRun": "tracekit.analysis.sweep",
     "sweep": "tracekit.analysis.sweep",
     "Comparison": "tracekit.analysis.diff",

@@ -120,6 +120,16 @@ def test_the_store_buffer_gathers_stores_while_the_line_is_away():
     assert script.run("store_buffer=64").time_ns < script.run("store_buffer=1").time_ns / 3
 
 
+def test_a_counter_that_is_loaded_and_stored_moves_once_per_turn():
+    script = Script(2)
+    addr = np.tile([0, 0, 8, 8], 3000)
+    script.accesses(addr // 8, addr, [8] * len(addr), np.tile([0, 1], 6000))
+    effects = script.run()
+    # A turn has the load that missed and its store, and then four more of each that issue within 10 ns.
+    assert hits(effects) == (pytest.approx(6000 / 5, rel=0.02), 0)
+    assert effects.time_ns == pytest.approx(6000 / 5 * 60, rel=0.02)
+
+
 @pytest.mark.parametrize("threads", [3, 70, 300])
 def test_any_number_of_cores_stay_coherent(threads):
     effects = repeated(Op.STORE, [0] * threads, 3).run(f"cores={threads},{TINY_CACHES}", "recorded")

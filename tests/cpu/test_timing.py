@@ -111,7 +111,7 @@ def test_addresses_that_differ_only_in_their_top_bits_are_different_lines():
         (Op.LOAD, {"order": Order.SEQ_CST}, {}),
         (Op.STORE, {"order": Order.SEQ_CST}, {"atomic": 5}),
         (Op.ATOMIC, {}, {"atomic": 5}),
-        (Op.ATOMIC, {"form": Form.LOOP}, {"atomic": 5, "l1": 2}),
+        (Op.ATOMIC, {"form": Form.LOOP}, {"atomic": 5}),
         (Op.CAS, {"ok": False}, {"cas_retry": 5}),
         (Op.FENCE, {"order": Order.ACQ_REL}, {}),
         (Op.FENCE, {}, {"fence": 20}),
@@ -130,6 +130,12 @@ def test_a_fence_pays_for_the_store_that_it_waits_for():
     script.do(0, Op.STORE, 0)
     script.do(0, Op.FENCE)
     assert delays(script.run()) == {"issue": 1, "fence": 120}
+
+
+def test_other_instructions_run_while_a_locked_one_completes():
+    script = Script()
+    script.do(0, Op.ATOMIC, [0] * 11, work=8)
+    assert script.run().time_ns == 2 + 100 + 11 * (1 + 5)
 
 
 def test_an_atomic_across_two_lines_locks_the_bus():

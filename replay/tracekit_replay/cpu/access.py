@@ -4,10 +4,18 @@ from typing import Any
 
 from tracekit_replay.cpu.bandwidth import carry_in, latency_of
 from tracekit_replay.cpu.cache import DIRTY, LATE, SHARED, find, locate, put_first, set_of, tag_of
-from tracekit_replay.cpu.coherence import grant_turn, has_turn, share_line, take_line, turn_begins
+from tracekit_replay.cpu.coherence import (
+    grant_turn,
+    has_turn,
+    migrates,
+    remember_store,
+    share_line,
+    take_line,
+    turn_begins,
+)
 from tracekit_replay.cpu.directory import copy_of, find_copy, home_of
 from tracekit_replay.cpu.hierarchy import fill
-from tracekit_replay.cpu.pipeline import miss_slot, spend
+from tracekit_replay.cpu.pipeline import miss_slot, spend, stall
 from tracekit_replay.cpu.prefetcher import was_foreseen
 from tracekit_replay.cpu.sharing import blame, note_write
 from tracekit_replay.cpu.state import DRAM, FAR, L1, L2, PREFETCH, PREFETCHES, SPIN, Cpu, Directory
@@ -29,14 +37,14 @@ def access(
     held = tags[found] if found >= 0 else 0
     if not held and core.open_buffers:
         close_buffer_of(cpu, core, line)
-    flags, source, contested, readers_done = held & SHARED, DRAM, 0, 0.0
+    flags, source, contested, readers_done, owns = held & SHARED, DRAM, 0, 0.0, writes
     if control.tracked and (not held or (writes and flags)):
-        flags, source, contested, readers_done = _ask_directory(
+        flags, source, contested, readers_done, owns = _ask_directory(
             cpu, directory, core, plan, line, offset, end, writes, held
         )
         if source == L1:
             return 0.0, Cause.L1.value
-    flags |= DIRTY if writes else 0
+    flags |= DIRTY if owns else 0
     if slot < 0:
         late = LATE if plan.kind == PREFETCH else 0
         source = fill(control, core, plan, cpu.caches, tags, line, flags | late, source)
@@ -56,9 +64,16 @@ def access(
     contest = directory.contests[contested]
     copy = directory.copies[copy_of(control, directory.copies, contest, core.number)]
     arrives = max(max(asked, turn_begins(control, contest, copy, readers_done)) + latency, carried)
-    grant_turn(control, contest, copy, source, writes, arrives)
+    grant_turn(control, contest, copy, source, owns, arrives)
+    remember_store(copy, plan, offset, end)
     core.met = arrives
-    return arrives, contest.cause if contest.cause and source != DRAM else cause
+    cause = contest.cause if contest.cause and source != DRAM else cause
+    if owns and not writes:
+        # The store that follows needs this value, and what ran ahead of it would be undone when the line is lost.
+        stall(control, core, plan, cause, arrives)
+        # An update that has loaded within the turn also stores within it.
+        copy.writes_until += control.l1_latency_ns
+    return arrives, cause
 
 
 @inlined
@@ -71,8 +86,11 @@ def use_l2(control: Any, core: Any, plan: Any) -> None:
 @step
 def _ask_directory(
     cpu: Cpu, directory: Directory, core: Any, plan: Any, line: int, offset: int, end: int, writes: int, held: int
-) -> tuple[int, int, int, float]:
-    """The copy's flags, its source, its contest and when its readers are done. Source L1: lost, but still its turn."""
+) -> tuple[int, int, int, float, int]:
+    """The copy's flags, its source, its contest, when its readers are done, and whether it may be written.
+
+    The source is L1 for a line that the caches have lost, while the core's turn with it lasts.
+    """
     control = cpu.control[0]
     home = home_of(control, directory.lines, line)
     contest = directory.contests[home.contest]
@@ -80,7 +98,9 @@ def _ask_directory(
     if (held or copy.lost) and plan.kind != SPIN and has_turn(control, core, copy, writes):
         if writes and contest.losers:
             note_write(control, directory.writes, contest, core.number, plan.request, offset, end, False)
-        return SHARED, DRAM if held else L1, 0, 0.0
+        remember_store(copy, plan, offset, end)
+        return SHARED, DRAM if held else L1, 0, 0.0, writes
+    request, migrating = plan.request, migrates(control, copy, plan, offset)
     if contest.flusher:
         cpu.plans[contest.flusher - 1].refetches += 1
         count_moment(control, directory.tallies, REFETCHES, core.clock)
@@ -90,14 +110,17 @@ def _ask_directory(
             blame(control, directory.writes, directory.tallies, contest, copy, plan, line, offset, end)
         copy.lost = 0
         contest.losers -= 1
-    if not writes:
+    if migrating:
+        request, end = copy.wrote - 1, copy.wrote_end
+    copy.wrote = 0
+    if not writes and not migrating:
         source, flags = share_line(cpu, core, home, line)
-        return flags, source, int(home.contest), 0.0
+        return flags, source, int(home.contest), 0.0, 0
     source, _, readers_done = take_line(cpu, directory, core, home, line, True)
     contest = directory.contests[home.contest]
     if contest.losers:
-        note_write(control, directory.writes, contest, core.number, plan.request, offset, end, True)
-    return SHARED if contest.losers else 0, source, int(home.contest), readers_done
+        note_write(control, directory.writes, contest, core.number, request, offset, end, True)
+    return SHARED if contest.losers else 0, source, int(home.contest), readers_done, 1
 
 
 @inlined

@@ -22,6 +22,7 @@ def commit(control: Any, directory: Directory, thread: Any, core: Any, plan: Any
     splits = (np.int64(addr) & (control.line - 1)) + plan.size > control.line
     charge(control, plan, Cause.CAS_RETRY.value if fails and plan.loops else thread.cause, thread.waited)
     cost = control.split_lock_ns if splits else control.locked_ns
+    core.locked_at, core.shadow = core.clock, thread.waited + cost
     spend(control, core, plan, Cause.CAS_RETRY.value if fails else Cause.ATOMIC.value, cost)
     thread.waited, thread.seen = 0.0, control.stamp
     if not fails:

@@ -12,7 +12,7 @@ import numpy as np
 from tracekit_replay.cpu.cache import DIRTY, SHARED, locate
 from tracekit_replay.cpu.directory import bit_of, contest_of, copy_of, next_holder
 from tracekit_replay.cpu.hierarchy import drop_private, drop_shared
-from tracekit_replay.cpu.state import DRAM, FAR, NEAR, Cpu, Directory
+from tracekit_replay.cpu.state import DRAM, FAR, LOAD, NEAR, STORE, Cpu, Directory
 from tracekit_replay.jit import inlined, step
 
 
@@ -67,7 +67,23 @@ def take_line(
 
 @inlined
 def has_turn(control: Any, core: Any, copy: Any, writes: int) -> bool:
-    return bool(control.by_clock and core.clock < (copy.writes_until if writes else copy.reads_until))
+    """A locked operation that began within the turn hands its value on to the load that follows it."""
+    until = copy.writes_until if writes else copy.reads_until
+    if not writes and copy.writes_until == until and core.locked_at < until:
+        until = max(until, core.locked_at + control.locked_ns + control.l1_latency_ns)
+    return bool(control.by_clock and core.clock < until)
+
+
+@inlined
+def migrates(control: Any, copy: Any, plan: Any, offset: int) -> bool:
+    """A load of what the core stored in its last turn starts another update, so it asks for the line to write."""
+    return bool(control.by_clock and plan.kind == LOAD and copy.lost and copy.wrote and copy.wrote_offset == offset)
+
+
+@inlined
+def remember_store(copy: Any, plan: Any, offset: int, end: int) -> None:
+    if plan.kind == STORE:
+        copy.wrote, copy.wrote_offset, copy.wrote_end = plan.request + 1, offset, end
 
 
 @inlined

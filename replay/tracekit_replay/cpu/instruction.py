@@ -32,7 +32,7 @@ def run_rows(
     """
     control, core = cpu.control[0], cpu.cores[thread.core]
     while at < end:
-        if thread.phase == UNISSUED:
+        if thread.phase == UNISSUED and not core.shadow:
             lead = min(max(horizon - core.met, 0.0) * _LEAD_PER_QUIET_NS, _MAX_LEAD_NS)
             at = run_hits(control, core, cpu.plans, cpu.caches, cpu.tags, rows, at, end, horizon + lead)
             if at == end:
@@ -63,7 +63,9 @@ def _issue(cpu: Cpu, thread: Any, core: Any, plan: Any, work: int, flags: int) -
     if core.stores >= core.stores_due:
         retire_misses(cpu, core, STORES, core.stores, NEVER, -1)
     forwarded = core.clock + control.l1_latency_ns
-    spend(control, core, plan, Cause.ISSUE.value, work * control.instruction_ns + plan.issue_ns)
+    hidden = min(core.shadow, min(work, control.window) * control.instruction_ns)
+    core.shadow = 0.0
+    spend(control, core, plan, Cause.ISSUE.value, work * control.instruction_ns - hidden + plan.issue_ns)
     if flags & Flag.AWAITS_LOADS.value:
         await_loads(cpu, core)
         stall(control, core, plan, Cause.L2.value, core.loaded)
@@ -89,7 +91,7 @@ def _complete(
         elif thread.phase == LOADING:
             plan.counts[Counter.CAS_LOADS.value] += 1
             thread.phase, thread.bytes_done, thread.seen = ACCESSING, 0, control.stamp
-            spend(control, core, plan, Cause.L1.value, control.l1_latency_ns)
+            spend(control, core, plan, Cause.ISSUE.value, plan.issue_ns)
         elif commit(control, directory, thread, core, plan, addr, value):
             break
         else:

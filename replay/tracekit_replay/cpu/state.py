@@ -46,7 +46,8 @@ THREAD = _record(
 CORE = _record(
     "number group instructions stores loads_due stores_due owed_lines open_buffers",
     # `met` is when it last took a line from another core. `port_free` is for its path beyond L2.
-    "clock met port_free loaded streamed",
+    # `shadow` is how long its last row held up later accesses, while other instructions could run.
+    "clock met port_free loaded streamed shadow locked_at",
     ("stream_line", "i8", PREFETCH_STREAMS),
     ("stream_step", "i8", PREFETCH_STREAMS),
     ("buffer_line", "i8", MAX_WRITE_BUFFERS),
@@ -73,8 +74,11 @@ CONTEST = np.dtype(
     + [(name, "i4") for name in ("copies", "writes", "losers", "cause", "flusher", "unbroken")]
 )
 # One core's part in a contest. `lost` is the stamp of the write that took the line, or 0.
+# `wrote` is one more than the request of its last plain store in its latest turn, or 0.
 COPY = np.dtype(
-    [("lost", "i8"), ("arrived", "f8"), ("reads_until", "f8"), ("writes_until", "f8"), ("core", "i4"), ("next", "i4")]
+    [("lost", "i8"), ("arrived", "f8"), ("reads_until", "f8"), ("writes_until", "f8")]
+    + [(name, "i4") for name in ("core", "next", "wrote")]
+    + [("wrote_offset", "i2"), ("wrote_end", "i2")]
 )
 # The bytes from `start` to `end`, of which the latest access began at `offset`.
 WRITE = np.dtype(

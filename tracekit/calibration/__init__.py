@@ -1,0 +1,1 @@
+"""Measuring the CPU at hand with small C programs, into a machine file."""
