@@ -1,6 +1,7 @@
 """What tracekit refuses, set well above what real traces need."""
 
 MAX_LINE_BYTES = 1 << 20
+MAX_COLUMNS = 1 << 14
 MAX_ACCESS_BYTES = 1 << 20
 MAX_LANES = 64
 MAX_CPU_THREADS = 1 << 16

@@ -79,6 +79,7 @@ def test_a_sheet_is_read_below_its_title_and_keeps_line_numbers(tmp_path):
         (b'a,b\n1,"2"\n1,"2\n3,4\n', "input:3: a quotation mark is never closed"),
         (b"a,b\n1,2\n1,caf\xe9\n", "input:3: the text is not UTF-8"),
         (b"a,b,a\n", "input:1: two columns are called 'a'"),
+        pytest.param(b"a,b" + b"," * limits.MAX_COLUMNS + b"\n", "input:1: more than 16,384 columns", id="wide"),
         (b"x,y\n", "no header row with a column `a`"),
     ],
 )

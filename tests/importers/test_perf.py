@@ -90,6 +90,7 @@ def test_script_lines_in_their_many_forms(tmp_path, text, site, symbol):
         (f"{START} 225 401000 f (app)\n{START} 22", "input:2: .* cut off"),
         (f"{START} 225 401000 f (app)\n5000 {DECODED} 225 401000 f (app)\n", "input:2: .* damaged, or without"),
         ("# PID, TID, IP, ADDR, LOCAL WEIGHT, DSRC, SYMBOL\n1,1,0x1,4096,5,0x2,a:f\n", "input:2: .* not the fields"),
+        ("Run 1\n# PID, TID, IP, ADDR, DSRC\n,1,0x1,0x40,0x2\n", "input:3: .* not the fields"),
     ],
 )
 def test_a_broken_dump_is_refused_at_its_line(tmp_path, text, message):

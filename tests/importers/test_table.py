@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 
 import polars as pl
@@ -7,6 +8,7 @@ import pytest
 from tests.importers.stored import imported, imported_text
 from tracekit import TracekitError
 from tracekit.importers.table import sources
+from tracekit_schemas import limits
 from tracekit_schemas.vocabulary import Blind, DataType, Hint, Order, Rmw, Scope, Space
 
 CLEAN = "thread,op,addr,size,site\n0,load,0x1000,8,a.c:1\n1,store,18446744073709551608,,f(x; y)\n1,fence,,,a.c:3\n"
@@ -131,6 +133,20 @@ def test_parquet_types_are_read_exactly(tmp_path):
         parquet(tmp_path, op=["load", "load"], addr=[0.0, 2.0**60])
     with pytest.raises(TracekitError, match="column 'addr' is"):
         parquet(tmp_path, op=["load"], addr=[[1]])
+
+
+def test_the_parquet_and_json_fixtures_agree_also_when_compressed(tmp_path, fixtures):
+    columns = ("row", "warp", "lane", "op", "addr", "site_name")
+    packed = gzip.compress((fixtures / "table/copy.parquet").read_bytes())
+    expected = imported(tmp_path, fixtures / "table/copy.jsonl").rows(*columns)
+    assert imported_text(tmp_path, packed).rows(*columns) == expected
+    assert len(expected) == 2 * (8 + 32 + 8)
+
+
+def test_too_many_threads_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CPU_THREADS", 2)
+    with pytest.raises(TracekitError, match="input: more than 2 CPU threads"):
+        imported_text(tmp_path, "op,thread\nfence,1\nfence,2\nfence,3\n")
 
 
 def test_one_round_address_among_exact_ones_is_no_rounding(tmp_path):

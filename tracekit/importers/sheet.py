@@ -1,6 +1,7 @@
 """Delimited tables as spreadsheets save them and people type them."""
 
 import csv
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -11,7 +12,7 @@ import polars as pl
 from tracekit.importers.text import Chunk, line_error, read_chunks, unix_lines
 from tracekit_replay.progress import Advance
 from tracekit_schemas.errors import TracekitError
-from tracekit_schemas.limits import MAX_LINE_BYTES
+from tracekit_schemas.limits import MAX_COLUMNS, MAX_LINE_BYTES
 
 LINE = "(line)"
 _SEPARATORS = ",;\t|"
@@ -55,9 +56,11 @@ def read_sheet(
     header = find_header(first.data, is_header)
     if header is None:
         raise TracekitError(f"{path} has no header row with {wanted}")
+    if len(header.names) > MAX_COLUMNS:
+        raise line_error(path, header.line, f"more than {MAX_COLUMNS:,} columns, which is the limit")
     named = [name for name in header.names if name]
     if len(set(named)) < len(named):
-        raise line_error(path, header.line, f"two columns are called '{max(named, key=named.count)}'")
+        raise line_error(path, header.line, f"two columns are called '{Counter(named).most_common(1)[0][0]}'")
     below = Chunk(path, header.line + 1, first.data.split(b"\n", header.line)[-1])
     return header, (_rows(chunk, header) for chunk in _whole_rows(chain([below], chunks)) if chunk.data.strip())
 

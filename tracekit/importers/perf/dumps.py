@@ -69,7 +69,7 @@ def _mem_dump(chunks: Iterator[Chunk], header: str) -> Iterator[pl.DataFrame]:
     pattern = r"^\s*" + r"[\s,;|]+".join(fields) + r"[\s,;]*$"
     is_first = True
     for chunk in chunks:
-        lines = chunk.lines().filter(_TEXT.str.contains(r'^[\s"]*[^#\s",;]'))
+        lines = chunk.lines().filter(~_TEXT.str.contains(r'^([\s",;]*$|"?# )'))
         lines = lines.with_columns(_TEXT.str.extract_groups(pattern).struct.unnest())
         if is_first and lines.height:
             # Without -x, perf puts a stray 016 before the first address.

@@ -43,7 +43,7 @@ def read(paths: Sequence[Path], writer: TraceWriter) -> None:
         if writer.kind == "cpu":
             threads = Lookup(lambda number, _: writer.thread(number))
             for runs, request, _, work, addr in decoded:
-                stream = runs.spread(threads(whole_numbers(runs.heads, "thread"), 0))
+                stream = runs.spread(_streams(runs.heads, threads))
                 writer.write(make_events(stream, runs.spread(request), addr, work=runs.spread(work)))
             return
         with writer.scratch_file() as scratch:
@@ -61,6 +61,8 @@ def _decode(
     for batch in batches:
         if _kind(batch) not in (None, writer.kind):
             raise batch.error(0, "CPU threads and GPU lanes are mixed from about here: a table has one or the other")
+        if writer.kind == "gpu" and batch.has("thread"):
+            writer.skip("cells in the column 'thread', which a GPU trace derives", batch.rows["thread"].count())
         runs = find_runs(batch)
         request, op, size = requests.of(runs.heads)
         addr = _addresses(batch, runs.spread(size))
@@ -71,6 +73,14 @@ def _decode(
     writer.cannot_see(Blind.DEPENDENCIES, "A table does not show which instructions wait for a load.")
     for column in sorted(unseen):
         writer.cannot_see(*_UNSEEN[column])
+
+
+def _streams(batch: Batch, threads: Lookup) -> Array:
+    numbers = whole_numbers(batch, "thread")
+    try:
+        return threads(numbers, 0)
+    except TracekitError as error:
+        raise TracekitError(f"{batch.path}: {error}. GPU threads go in the columns block, warp and lane") from None
 
 
 def _kind(batch: Batch) -> Kind | None:

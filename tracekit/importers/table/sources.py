@@ -3,16 +3,17 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import SupportsInt
+from typing import IO, SupportsInt
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tracekit.importers.files import check_size, damage_reported, read_head
+from tracekit.importers.files import check_size, damage_reported, read_blocks, read_head
 from tracekit.importers.sheet import LINE, find_header, read_sheet
 from tracekit.importers.table.columns import is_header, match_columns
 from tracekit.importers.text import Chunk, line_error, read_chunks, unix_lines
@@ -132,30 +133,38 @@ def _json_error(chunk: Chunk, error: Exception) -> TracekitError:
 
 
 def _parquet(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batch]:
-    with damage_reported(path):
-        schema = pq.read_schema(path)
+    with _seekable(path, writer) as source, damage_reported(path):
+        schema = pq.read_schema(source)
         known, others = _match(schema.names, str(path))
         for name in known:
             if not _is_plain(schema.field(name).type):
                 raise TracekitError(f"{path}: column '{name}' is {schema.field(name).type}, not numbers or text")
         labels = [name for name in known if known[name] not in ("addr", "instr")]
-        file = pq.ParquetFile(path, read_dictionary=labels, page_checksum_verification=True, pre_buffer=False)
-    with file:
-        groups = range(file.num_row_groups)
-        check_size(path, sum(file.metadata.row_group(group).total_byte_size for group in groups))
+        file = pq.ParquetFile(source, read_dictionary=labels, page_checksum_verification=True, pre_buffer=False)
+        check_size(path, sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)))
         _count_ignored(writer, others, file.metadata.num_rows)
-        batches, done = file.iter_batches(PARQUET_BATCH_ROWS, columns=list(known), use_threads=False), 0
-        while True:
-            with damage_reported(path):
-                if (batch := next(batches, None)) is None:
-                    return
-                batch.validate(full=True)
+        done = 0
+        for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=list(known), use_threads=False):
+            batch.validate(full=True)
+            numbers = pl.Series(LINE, np.arange(done, done + len(batch)) + 1)
             rows = (
-                pl.DataFrame(batch).rename(known).with_columns(pl.Series(LINE, np.arange(done, done + len(batch)) + 1))
+                pl.DataFrame(batch).rename(known).with_columns(numbers, pl.col(pl.Float32, pl.Float64).fill_nan(None))
             )
             done += rows.height
             advance(path.stat().st_size * rows.height / max(file.metadata.num_rows, 1))
-            yield Batch(path, rows.with_columns(pl.col(pl.Float32, pl.Float64).fill_nan(None)), is_text=False)
+            yield Batch(path, rows, is_text=False)
+
+
+@contextmanager
+def _seekable(path: Path, writer: TraceWriter) -> Iterator[IO[bytes]]:
+    """Parquet is read from its end, so a file that was compressed as a whole is unpacked first."""
+    with path.open("rb") as file:
+        if file.read(len(_PARQUET)) == _PARQUET:
+            yield file
+            return
+    with writer.scratch_file() as unpacked:
+        unpacked.writelines(read_blocks(path))
+        yield unpacked
 
 
 def _is_plain(kind: pa.DataType) -> bool:
