@@ -83,7 +83,7 @@ class _Names:
         label = np.full(len(request), NO_LABEL)
         offset = addr[rows] - bias - variables.starts[variable]
         label[rows] = self._layouts.labels_at(variables.layouts_of(variable), offset)
-        self.regions.note(variables.starts + bias, variables.sizes, variable, label[rows], None)
+        self.regions.note_variables(variables.starts + bias, variables.sizes, variable, label[rows])
         return self._request(request, label)
 
     def _add_request(self, number: int, label: int) -> int:

@@ -18,15 +18,21 @@ class Regions:
         self._layouts = layouts
         self._parts: list[pl.DataFrame] = []
 
-    def note(self, bases: Array, sizes: Array, block: Array, label: Array, row: Array | None) -> None:
-        """Accesses, each with its block, label and row number. Without row numbers the blocks live for ever."""
-        if not len(block):
-            return
-        moment = {"born": row, "died": row + np.uint64(1)} if row is not None else {}
-        touched = pl.DataFrame({"block": block, "label": label, **moment})
-        if row is None:
-            touched = touched.unique().with_columns(born=pl.lit(0, pl.UInt64), died=pl.lit(FOREVER, pl.UInt64))
-        touched = touched.group_by("block", "label").agg(_LIFETIME).filter(pl.col("label") != NO_LABEL)
+    def note_variables(self, bases: Array, sizes: Array, variable: Array, label: Array) -> None:
+        """Accesses to variables that live for ever. Each of these has labels of its own."""
+        owner = np.full(len(self._layouts.labels), -1)
+        owner[label] = variable
+        seen = np.flatnonzero(owner >= 0)
+        lifetime = {"born": pl.lit(0, pl.UInt64), "died": pl.lit(FOREVER, pl.UInt64)}
+        self._add(bases, sizes, pl.DataFrame({"block": owner[seen], "label": seen}).with_columns(**lifetime))
+
+    def note_blocks(self, bases: Array, sizes: Array, block: Array, label: Array, row: Array) -> None:
+        """Accesses, each with its block, label and row number. A block lives from its first to its last."""
+        touched = pl.DataFrame({"block": block, "label": label, "born": row, "died": row + np.uint64(1)})
+        self._add(bases, sizes, touched.group_by("block", "label").agg(_LIFETIME))
+
+    def _add(self, bases: Array, sizes: Array, touched: pl.DataFrame) -> None:
+        touched = touched.filter(pl.col("label") != NO_LABEL)
         labels, index = np.unique(touched["label"].to_numpy(), return_inverse=True)
         extents = np.array([self._layouts.labels[label].extent for label in labels.tolist()], np.int64)
         blocks = touched["block"].to_numpy()
@@ -36,9 +42,8 @@ class Regions:
             self._parts = [self._merged()]
 
     def add_to(self, builder: ProgramBuilder) -> None:
-        for number, base, block_size, born, died in (
-            self._merged().sort("born", "base", "extent").rows() if self._parts else ()
-        ):
+        blocks = self._merged().sort("born", "base", "extent").iter_rows() if self._parts else ()
+        for number, base, block_size, born, died in blocks:
             extent = self._layouts.extents[number]
             size = extent.size or block_size - extent.offset
             builder.region(extent.name, base + extent.offset, size, stride=extent.stride, born=born, died=died)

@@ -21,7 +21,7 @@ POINT = np.dtype(
     [
         ("pc", "<u8"),
         *((name, "u1") for name in ("op", "order", "rmw", "role", "form", "mark")),
-        *(("size", "<u2"), ("parent", "<u4"), ("selected", "u1"), ("steps", "u1")),
+        *(("size", "<u2"), ("parent", "<u4"), ("fed_by", "<u4"), ("selected", "u1"), ("steps", "u1")),
         *(("whole_step", "<i8"), ("float_step", "<f8")),
     ],
     align=True,
@@ -87,9 +87,11 @@ class Capture:
     def _merged(self) -> Iterator[Array]:
         """Chunks are read in the order of their first stamps, so at most one per thread is ever left over."""
         with self._events.open("rb", buffering=0) as file:
-            offsets = range(0, self._events.stat().st_size, _CHUNK_BYTES)
-            firsts = ((int.from_bytes(os.pread(file.fileno(), 8, offset), "little"), offset) for offset in offsets)
-            chunks = sorted(chunk for chunk in firsts if chunk[0])
+            # Of two copies of a chunk, the mapped one comes first in the file and is the whole one.
+            offsets = reversed(range(0, self._events.stat().st_size, _CHUNK_BYTES))
+            heads = {os.pread(file.fileno(), EVENT.itemsize, offset): offset for offset in offsets}
+            stamped = ((int.from_bytes(head[:8], "little"), offset) for head, offset in heads.items())
+            chunks = sorted(chunk for chunk in stamped if chunk[0])
             pending = np.empty((0, _WORDS), np.uint64)
             for start in range(0, len(chunks), BATCH_CHUNKS):
                 read = [_read_chunk(file.fileno(), offset) for _, offset in chunks[start : start + BATCH_CHUNKS]]

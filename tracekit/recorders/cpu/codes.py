@@ -27,6 +27,7 @@ class Mark(IntEnum):
     STACK_END = 10
     FRAME = 11
     FRAME_END = 12
+    REPEAT = 13  # a later pass of a loop that may have been a spin; `value` is the point whose load ended it
 
 
 class Step(IntEnum):

@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from tracekit.binary.layouts import NO_LABEL
 from tracekit.binary.lines import add_site
 from tracekit.importers.numbering import Lookup
 from tracekit.recorders.cpu.capture import Capture
@@ -38,9 +37,9 @@ class Converter:
         self._request = Lookup(self._add_request)
         points = self._points = capture.points
         op, failed = points["op"], points["mark"] == Mark.FAILED
-        self._lock_attempts = failed & idioms.locks
-        self._kept = (op != Op.WORK) & ~self._lock_attempts
-        self._addressed = np.isin(op, ADDRESSED) & self._kept
+        self._folded = capture.unlogged["folded"] + int(idioms.executions[failed & idioms.locks].sum())
+        self._kept = (op != Op.WORK) & ~(failed & idioms.locks)
+        self._addressed = np.isin(op, ADDRESSED)
         self._loops = (op == Op.CAS) & ~failed & (idioms.forms != Form.NATIVE)
         writes = np.isin(op, (Op.STORE, Op.ATOMIC)) | ((op == Op.CAS) & ~failed)
         self._strong_writes = writes & (points["order"] != Order.PLAIN) & self._kept
@@ -60,15 +59,17 @@ class Converter:
                 self._convert(events)
                 advance(len(events))
         self._memory.regions.add_to(self._builder)
-        folded = self._capture.unlogged["folded"] + int(self._idioms.executions[self._lock_attempts].sum())
-        self._builder.skip("reads and failed attempts folded into waits, locks and CAS loops", folded)
+        self._builder.skip("reads and failed attempts folded into waits, locks and CAS loops", self._folded)
 
     def _convert(self, events: Array) -> None:
         point = events["point"].astype(np.int64)
         kept = self._kept[point]
+        repeats = np.flatnonzero((self._points["mark"] == Mark.REPEAT)[point])
+        kept[repeats[self._idioms.recurring[events["value"][repeats]]]] = False
+        self._folded += len(repeats) - int(kept[repeats].sum())
         self._drop_stranded_arrivals(events, point, kept)
         row = np.cumsum(kept, dtype=np.uint64) + np.uint64(self._builder.rows) - kept
-        addr, label = self._memory.locate(events, self._addressed[point], row)
+        addr, label = self._memory.locate(events, self._addressed[point] & kept, row)
         value = events["value"] & self._value_bits[point]
         reading = np.full(len(events), int(Reading.USUAL))
         gives = np.flatnonzero((self._points["mark"] == Mark.GIVE)[point])
@@ -117,10 +118,7 @@ class Converter:
             role = Role.UNLOCK if reading == Reading.UNLOCK else Role.LOCK
         elif self._loops[number]:
             op, form = Op.ATOMIC, Form(self._idioms.forms[number])
-            typed = label != NO_LABEL and layouts.labels[label].span is not None
-            rmw, is_float = self._idioms.loop_operation(
-                number, is_float=layouts.labels[label].is_float if typed else None
-            )
+            rmw, is_float = self._idioms.loop_operation(number, is_float=layouts.labels[label].is_float)
         return self._builder.request(
             op,
             int(point["size"]),

@@ -14,6 +14,7 @@ from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Form, Op, Order, Rmw
 
 TAKER_SHIFT = np.uint64(32)
+_VISITS_OF_ONE_LOOP = 4  # its first pass and its last, with some to spare
 _FLOAT_STEP = 1 << 16  # a float's bits move by more than this when it grows from 0
 
 
@@ -24,7 +25,8 @@ class Idioms:
         points = self._points = capture.points
         self._place = np.unique(points[["pc", "parent"]], return_inverse=True)[1]
         spins = self._at_place((points["op"] == Op.WAIT) & (points["mark"] == Mark.NONE)) > 0
-        self.waits = (points["op"] == Op.WAIT) | (spins & (points["op"] == Op.LOAD) & (points["order"] != Order.PLAIN))
+        loads = (points["op"] == Op.LOAD) & (points["order"] != Order.PLAIN) & (points["mark"] == Mark.NONE)
+        self.waits = (points["op"] == Op.WAIT) | (spins & loads)
         self.executions = np.zeros(len(points), np.int64)
         self.flags = np.zeros(0, np.uint64)  # the addresses that are waited for
         self._given = np.zeros(len(points), np.int64)
@@ -38,18 +40,23 @@ class Idioms:
         self.is_cut = bool(capture.past_cap or capture.counts["stopped_at"])
         self.locks = self._find_locks(capture.threads if self.is_cut else 0)
         self.lock_words = np.unique(self._returned.filter(self.locks[self._returned["taker"].to_numpy()])["addr"])
+        visits = self._at_place(self.executions * (points["mark"] != Mark.REPEAT))
+        self.recurring = visits > _VISITS_OF_ONE_LOOP * capture.threads
         reloads, loops = (self._at_place(points["form"] == form) > 0 for form in (Form.RELOADING_LOOP, Form.LOOP))
         self.forms = np.select([self.locks, reloads, loops], [Form.NATIVE, Form.RELOADING_LOOP, Form.LOOP], Form.NATIVE)
 
-    def loop_operation(self, point: int, *, is_float: bool | None) -> tuple[Rmw, bool]:
-        """What a CAS loop computes and whether on floats, judged by its values where the variable's type is unknown."""
+    def loop_operation(self, point: int, *, is_float: bool) -> tuple[Rmw, bool]:
+        """What a CAS loop computes, and whether on floats. Its values tell where the variable's type does not."""
         seen = self._points[(self._place == self._place[point]) & (self._points["steps"] != 0)]
-        steps = int(np.bitwise_or.reduce(seen["steps"]))
-        if not steps & Step.NOT_FLOAT and (is_float or np.abs(seen["whole_step"]).max(initial=0) > _FLOAT_STEP):
-            constant = not steps & Step.FLOAT_VARIES and np.allclose(seen["float_step"], seen["float_step"][0], 1e-3)
-            return Rmw.ADD if constant else Rmw.UNKNOWN, True
-        constant = not steps & Step.WHOLE_VARIES and len(set(seen["whole_step"].tolist())) == 1
-        return Rmw.ADD if constant and not is_float else Rmw.UNKNOWN, bool(is_float)
+        steps, whole, fractional = int(np.bitwise_or.reduce(seen["steps"])), seen["whole_step"], seen["float_step"]
+        is_float |= not steps & Step.NOT_FLOAT and bool((np.abs(whole) > _FLOAT_STEP).any())
+        if is_float:
+            adds = not steps & (Step.FLOAT_VARIES | Step.NOT_FLOAT) and np.allclose(fractional, fractional[:1], 1e-3)
+        else:
+            adds = not steps & Step.WHOLE_VARIES and bool((whole == whole[:1]).all())
+        # A load that is not always followed by its CAS decides whether to update, as in a maximum.
+        always = not self.executions[seen["fed_by"]].any()
+        return Rmw.ADD if adds and always else Rmw.UNKNOWN, is_float
 
     def _note(self, events: Array) -> None:
         point = events["point"]

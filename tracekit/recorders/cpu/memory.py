@@ -53,7 +53,7 @@ class Memory:
             label[rows] = self.layouts.labels_at(
                 blocks.known["layout"][block], addr[rows] - blocks.known["base"][block]
             )
-            self.regions.note(blocks.known["base"], blocks.known["size"], block, label[rows], row[rows])
+            self.regions.note_blocks(blocks.known["base"], blocks.known["size"], block, label[rows], row[rows])
             left = left[label[left] == NO_LABEL]
         self._position += len(events)
         return Located(addr, label)
@@ -75,7 +75,7 @@ class Memory:
         rows, offset = rows[inside], in_file[inside] - variables.starts[variable]
         addr[rows] = module.ordinary_addresses[variable] + offset
         label[rows] = self.layouts.labels_at(variables.layouts_of(variable), offset)
-        self.regions.note(module.ordinary_addresses, variables.sizes, variable, label[rows], None)
+        self.regions.note_variables(module.ordinary_addresses, variables.sizes, variable, label[rows])
 
     def _new_blocks(self, births: Array, positions: Array, kind: Mark) -> Array:
         born = np.zeros(len(births), BLOCK)

@@ -54,9 +54,9 @@ def _twins(recorded: list[Symbol], ordinary: list[Symbol]) -> dict[Symbol, Symbo
         taken, candidates = set(twins.values()), defaultdict(list)
         for symbol in reversed(ordinary):
             if symbol not in taken:
-                candidates[clue(symbol), symbol.size].append(symbol)  # type: ignore[no-untyped-call]
+                candidates[clue(symbol), symbol.size].append(symbol)
         for symbol in recorded:
-            if symbol not in twins and (alike := candidates[clue(symbol), symbol.size]):  # type: ignore[no-untyped-call]
+            if symbol not in twins and (alike := candidates[clue(symbol), symbol.size]):
                 twins[symbol] = alike.pop()
     return twins
 
@@ -68,7 +68,8 @@ class Code:
         self.modules = [
             Module(mapping, slot) for slot, mapping in enumerate(capture.mappings) if mapping.path.is_file()
         ]
-        self._pcs, self._parents = capture.points["pc"].tolist(), capture.points["parent"].tolist()
+        self._pcs: list[int] = capture.points["pc"].tolist()
+        self._parents: list[int] = capture.points["parent"].tolist()
         self._frames: dict[int, list[Frame]] = {}
         for module in self.instrumented:
             # A return address is one past its call, and may be on the next line.

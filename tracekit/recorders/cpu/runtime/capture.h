@@ -18,6 +18,7 @@ struct point {
     uint64_t pc;
     struct what what;
     uint32_t parent;
+    uint32_t fed_by;  /* the load that a compare-and-swap loop starts from */
     uint8_t selected; /* by the function filter */
     uint8_t steps;    /* bits of Step: what the compare-and-swaps here have done to their value */
     int64_t whole_step;

@@ -1,4 +1,4 @@
-/* Each thread's log: chunks of one file, mapped one at a time. */
+/* Each thread's log: a mapped chunk of one file, which is copied to the file's end whenever it fills. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -97,45 +97,53 @@ uint64_t stamp_in(struct stripe *stripe, struct thread *thread) {
     return thread->stamp;
 }
 
-/* Space is reserved first, because a full disk under a mapping would kill the program. */
-static struct event *map_chunk(void) {
-    long file = syscall(SYS_openat, AT_FDCWD, events_path, O_RDWR | O_CLOEXEC), mapped = -1;
-    if (file < 0) return NULL;
-    uint64_t offset = __atomic_fetch_add(&state->chunks, 1, __ATOMIC_RELAXED) * CHUNK_BYTES;
-    if (syscall(SYS_fallocate, file, 0, offset, (long)CHUNK_BYTES) == 0 ||
-        (errno == EOPNOTSUPP && syscall(SYS_pwrite64, file, "", 1L, offset + CHUNK_BYTES - 1) == 1))
-        mapped = syscall(SYS_mmap, 0, (long)CHUNK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
-    syscall(SYS_close, file);
-    return mapped == -1 ? NULL : (struct event *)mapped;
+static uint64_t new_chunk_offset(void) {
+    return __atomic_fetch_add(&state->chunks, 1, __ATOMIC_RELAXED) * CHUNK_BYTES;
 }
 
-static bool next_chunk(struct thread *thread, uint64_t stamp) {
-    int saved = errno;
-    struct event *chunk = map_chunk();
-    if (!chunk) {
-        stop_recording(STOP_DISK, stamp);
-        errno = saved;
-        return false;
-    }
-    unsigned carried = thread->chunk ? LOOK_BACK : 0;
-    if (carried) {
-        /* The latest events move along, so that a loop folds the same wherever chunks end. */
-        memcpy(chunk, thread->end - carried, carried * sizeof *chunk);
-        memset(thread->end - carried, 0, carried * sizeof *chunk);
-        syscall(SYS_munmap, thread->chunk, (long)CHUNK_BYTES);
-        if (__atomic_add_fetch(&state->logged, CHUNK_EVENTS - carried, __ATOMIC_RELAXED) >= state->max_events)
-            stop_recording(STOP_CAP, stamp);
-    }
-    thread->chunk = chunk;
-    thread->cursor = chunk + carried;
-    thread->end = chunk + CHUNK_EVENTS;
-    errno = saved;
+/* Its space is written first, because a full disk under a mapping would kill the program. */
+static bool map_chunk(struct thread *thread, long file) {
+    static struct event zeroes[CHUNK_EVENTS];
+    uint64_t offset = new_chunk_offset();
+    if (syscall(SYS_pwrite64, file, zeroes, sizeof zeroes, offset) != sizeof zeroes) return false;
+    long mapped = syscall(SYS_mmap, 0, sizeof zeroes, PROT_READ | PROT_WRITE, MAP_SHARED, file, offset);
+    if (mapped == -1) return false;
+    thread->cursor = thread->chunk = (struct event *)mapped;
+    thread->end = thread->chunk + CHUNK_EVENTS;
     return true;
+}
+
+/* Copying a full chunk out costs far less than mapping fresh pages. The latest events stay behind, so that a loop
+ * folds the same wherever chunks end. A kill in between leaves the chunk twice, which the reader notices. */
+static bool empty_chunk(struct thread *thread, long file) {
+    struct event *kept = thread->end - LOOK_BACK;
+    long bytes = (kept - thread->chunk) * sizeof *kept;
+    if (syscall(SYS_pwrite64, file, thread->chunk, bytes, new_chunk_offset()) != bytes) return false;
+    uint64_t first_stamp = kept->stamp;
+    __atomic_store_n(&thread->chunk->stamp, kept->stamp = 0, __ATOMIC_SEQ_CST);
+    retract(thread, thread->chunk, kept);
+    __atomic_store_n(&thread->chunk->stamp, first_stamp, __ATOMIC_SEQ_CST);
+    return true;
+}
+
+/* The file is opened each time, since the program may close descriptors that it does not know. */
+static bool make_room(struct thread *thread, uint64_t stamp) {
+    int saved = errno;
+    uint64_t emptied = thread->chunk ? CHUNK_EVENTS - LOOK_BACK : 0;
+    long file = syscall(SYS_openat, AT_FDCWD, events_path, O_RDWR | O_CLOEXEC);
+    bool made = file >= 0 && (emptied ? empty_chunk : map_chunk)(thread, file);
+    syscall(SYS_close, file);
+    if (!made)
+        stop_recording(STOP_DISK, stamp);
+    else if (__atomic_add_fetch(&state->logged, emptied, __ATOMIC_RELAXED) >= state->max_events)
+        stop_recording(STOP_CAP, stamp);
+    errno = saved;
+    return made;
 }
 
 void append(struct thread *thread, struct event event) {
     bool late = state->stopped_at && event.stamp >= state->stopped_at;
-    if (late || (thread->cursor == thread->end && !next_chunk(thread, event.stamp))) {
+    if (late || (thread->cursor == thread->end && !make_room(thread, event.stamp))) {
         thread->tally->late++;
         return;
     }

@@ -66,13 +66,18 @@ uint32_t point_at(uint32_t parent, uint64_t pc, struct what what) {
     acquire(&table_lock);
     uint32_t *slot = slot_of(parent, pc, what);
     if (!*slot && state->points < MAX_POINTS) {
-        state->table[state->points] = (struct point){pc, what, parent, is_selected(parent, pc), 0, 0, 0};
+        state->table[state->points] = (struct point){pc, what, parent, .selected = is_selected(parent, pc)};
         __atomic_store_n(slot, state->points++, __ATOMIC_RELEASE);
     }
     number = *slot;
     release(&table_lock);
     if (!number) stop_recording(STOP_POINTS, ordered_time());
     return number;
+}
+
+/* The same instruction, read as doing something else. */
+uint32_t variant_of(uint32_t point, struct what what) {
+    return point_at(state->table[point].parent, state->table[point].pc, what) ?: point;
 }
 
 /* Recursion folds onto its first level and deep chains are cut, or there would be a point per path. */

@@ -63,7 +63,7 @@ static void absorb(struct thread *thread, struct event *from, struct event *to) 
  *
  * An acquiring read stays where it is if the program used shared data after it, since it protects that use. */
 static uint64_t absorb_earlier(struct thread *thread, uint64_t pc, struct what *what, uint64_t addr,
-                               struct change change) {
+                               struct change change, uint32_t *fed_by) {
     bool shared_between = false, written_between = false, reloaded = false;
     long reach = thread->cursor - thread->chunk < LOOK_BACK ? thread->cursor - thread->chunk : LOOK_BACK;
     for (struct event *event = thread->cursor - 1; reach--; event--) {
@@ -78,7 +78,7 @@ static uint64_t absorb_earlier(struct thread *thread, uint64_t pc, struct what *
                 absorb(thread, event, !change.ok && !written_between ? thread->cursor : event + 1);
             } else {
                 struct what read = {OP_LOAD, seen.order, .size = seen.size, .mark = MARK_LIBRARY};
-                event->point = point_at(point->parent, pc, read) ?: event->point;
+                event->point = variant_of(event->point, read);
             }
             return attempts;
         }
@@ -86,6 +86,7 @@ static uint64_t absorb_earlier(struct thread *thread, uint64_t pc, struct what *
             what->form = FORM_LOOP;
             reloaded = true;
             if (!movable) continue;
+            *fed_by = event->point;
             what->order = with_acquire(what->order, seen.order);
             absorb(thread, event, event + 1);
         } else if (seen.op > OP_STORE || event->addr == addr || (seen.op == OP_STORE && seen.order != ORDER_PLAIN)) {
@@ -118,10 +119,12 @@ void log_update(struct thread *thread, uint64_t pc, struct what what, uint64_t a
     settle(thread);
     if (what.op == OP_CAS || (can_take && what.mark != MARK_NONE && what.mark != MARK_GIVE)) {
         change.ok = what.mark != MARK_FAILED;
-        event.value = absorb_earlier(thread, pc, &what, addr, change);
+        uint32_t fed_by = 0;
+        event.value = absorb_earlier(thread, pc, &what, addr, change, &fed_by);
         if (what.op != OP_CAS) what.form = FORM_NATIVE;
         if (what.mark == MARK_GIVE && what.form != FORM_NATIVE) what.mark = MARK_NONE; /* a pop, not an unlock */
-        event.point = point_at(context_of(thread), pc, what) ?: event.point;
+        event.point = variant_of(event.point, what);
+        if (fed_by && !state->table[event.point].fed_by) state->table[event.point].fed_by = fed_by;
     }
     if (what.op == OP_CAS && change.ok) note_step(&state->table[event.point], change);
     if (what.mark == MARK_TAKE) remember(&thread->taken, addr, event.point);

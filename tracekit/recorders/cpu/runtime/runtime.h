@@ -103,6 +103,7 @@ bool emit_in_turn(struct thread *thread, uint64_t pc, struct what what, const vo
 
 /* points.c */
 uint32_t point_at(uint32_t parent, uint64_t pc, struct what what);
+uint32_t variant_of(uint32_t point, struct what what);
 void note_modules(void);
 uint64_t program_pc(struct thread *thread, uint64_t pc);
 void share_frames(struct thread *thread, uint64_t pc);

@@ -44,26 +44,33 @@ static void append_all(struct thread *thread, const struct event *events, unsign
     for (unsigned n = 0; n < count; n++) append(thread, events[n]);
 }
 
-static void append_round(struct thread *thread, const struct round *round) {
+/* `ended_by` is the load that ended a loop which may yet turn out to be a spin, or 0. */
+static void append_round(struct thread *thread, const struct round *round, uint32_t ended_by) {
     unsigned period = thread->loop.period;
-    uint64_t from = round->events[period - 1].stamp;
+    struct event again[MAX_BODY];
     append_all(thread, round->events, period);
+    for (unsigned n = 0; n < period; n++) {
+        again[n] = round->events[n];
+        if (!ended_by) continue;
+        struct what repeat = what_of(&again[n]);
+        repeat.mark = MARK_REPEAT;
+        again[n].point = variant_of(again[n].point, repeat);
+        again[n].value = ended_by;
+    }
+    uint64_t from = round->events[period - 1].stamp;
     for (uint64_t pass = 1; pass <= round->repeats; pass++) {
         uint64_t stamp = from + (uint64_t)((double)(round->until - from) * pass / round->repeats);
         if (state->stopped_at && stamp >= state->stopped_at) {
             thread->tally->late += (round->repeats - pass + 1) * period;
             return;
         }
-        for (unsigned n = 0; n < period; n++) {
-            struct event event = round->events[n];
-            event.stamp = stamp;
-            append(thread, event);
-        }
+        for (unsigned n = 0; n < period; n++) again[n].stamp = stamp;
+        append_all(thread, again, period);
     }
 }
 
 /* Logs the loop as a spin if it was one. */
-static bool fold(struct thread *thread) {
+static bool fold(struct thread *thread, uint32_t *doubted) {
     struct loop *loop = &thread->loop;
     struct round *last = &loop->round[loop->rounds - 1];
     struct event *ending = loop->current;
@@ -80,13 +87,15 @@ static bool fold(struct thread *thread) {
     for (unsigned n = 0; n < loop->rounds; n++) passes += 1 + loop->round[n].repeats;
     bool data = reads_data(thread, last->events, &ending[changed]), again = loop->ended_before & site;
     loop->ended_before |= site;
-    /* `while (!stop) sum += data;` runs once and is work. A queue's wait comes round again. */
-    if (data && !loop->paused && !again && passes > SHORT_SPIN) return false;
+    /* `while (!stop) sum += data;` runs once and is work. A queue's wait comes round again, as only the future shows. */
+    if (data && !loop->paused && !again && passes > SHORT_SPIN) {
+        *doubted = ending[changed].point;
+        return false;
+    }
 
-    const struct point *load = &state->table[ending[changed].point];
-    struct what wait = load->what;
+    struct what wait = what_of(&ending[changed]);
     wait.op = OP_WAIT;
-    ending[changed].point = point_at(load->parent, load->pc, wait) ?: ending[changed].point;
+    ending[changed].point = variant_of(ending[changed].point, wait);
     if (data) append_all(thread, loop->round[0].events, loop->period);
     if (ending == last->events) append_all(thread, ending, loop->period);
     append_all(thread, loop->current, loop->filled);
@@ -99,8 +108,9 @@ void settle(struct thread *thread) {
     struct loop *loop = &thread->loop;
     if (!loop->period) return;
     memset(thread->cursor, 0, loop->period * sizeof *thread->cursor);
-    if (!fold(thread)) {
-        for (unsigned n = 0; n < loop->rounds; n++) append_round(thread, &loop->round[n]);
+    uint32_t doubted = 0;
+    if (!fold(thread, &doubted)) {
+        for (unsigned n = 0; n < loop->rounds; n++) append_round(thread, &loop->round[n], doubted);
         append_all(thread, loop->current, loop->filled);
     }
     loop->period = 0;
