@@ -8,7 +8,7 @@ from tracekit.kernels import kernel_files
 from tracekit.studies import lab
 
 SMALL = {
-    "allreduce": {"ranks": 2, "channels": 1, "bytes": 32_768, "fifo_bytes": 16_384},
+    "allreduce": {"ranks": 2, "channels": 1, "bytes": 16_384, "fifo_bytes": 16_384},
     "dslash": {"lattice": "4x4x4x4"},
     "lock-stripes": {"workers": 8, "iterations": 50, "elements": 1024},
     "team-atomics": {"threads": 128},

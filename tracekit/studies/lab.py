@@ -1,6 +1,7 @@
 """Where a study runs its variants."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ class Lab:
         table = {}
         for label, (*_, job) in planned.items():
             speedup = done[first.key].time_ns / done[job.key].time_ns
-            fields = vars(done[job.key]) | {"speedup": speedup, "clear_change": abs(speedup - 1) > job.machine.error}
+            fields = vars(replace(done[job.key], speedup=speedup, clear_change=abs(speedup - 1) > job.machine.error))
             run = StudyRun(
                 **fields, table=f"{title}, on {machine}", variant=label, settings=settings[label], figures={}
             )

@@ -20,7 +20,8 @@ DIFFERENCES = [
     "launch. Its caches start empty, and output that is still in L2 at the end is not counted.",
     "A warp here waits for one hop's loads before it issues the next. A compiler may overlap more, and gain less from "
     "prefetch. Upstream also tunes the block size.",
-    "Both machines have published and assumed values. The mi250x prefetch rows suppose an L2 prefetch instruction.",
+    "A prefetch is one more request to an L2 slice, and the B200's L2 rates are assumed from the H100's. The mi250x "
+    "prefetch rows suppose that it has an L2 prefetch instruction.",
     "The AMD user changed ROCm and QUDA together, and timed whole trajectories on several nodes. No cause was "
     "established, and this one kernel cannot establish one.",
 ]
@@ -28,15 +29,18 @@ DIFFERENCES = [
 
 def investigate(lab: Lab) -> Conclusion:
     def figures(run: StudyRun) -> dict[str, float]:
-        moved = run.counters["dram_read_bytes"] + run.counters["dram_write_bytes"]
+        total = run.counters["dram_read_bytes"] + run.counters["dram_write_bytes"]
         peak = PEAK_BYTES_PER_NS[run.machine] * (run.time_ns - lab.charged(run, Cause.LAUNCH))
-        return {"l1_load_lines": run.counters["l1_load_lines"], "dram_bytes": moved, "peak_share": moved / peak}
+        return {"l1_load_lines": run.counters["l1_load_lines"], "dram_bytes": total, "peak_share": total / peak}
 
     def ahead(how: str, *distances: int) -> dict[str, Variant]:
         return {f"{how}, {distance} ahead": {"prefetch": how, "distance": distance} for distance in distances}
 
     def share(run: StudyRun) -> str:
         return percent(run.figures["peak_share"])
+
+    def moved(run: StudyRun) -> str:
+        return byte_size(run.figures["dram_bytes"])
 
     orders: dict[str, Variant] = {"v128": {}, "legacy": {"order": "legacy"}, f"v128, {DOUBLE}": {"double_store": True}}
     wide: dict[str, Variant] = {"v256": {"order": "v256"}, f"v256, {DOUBLE}": {"order": "v256", "double_store": True}}
@@ -53,19 +57,21 @@ def investigate(lab: Lab) -> Conclusion:
 
     best = min((run for label, run in fetched.items() if label != "none"), key=lambda run: run.time_ns)
     double = layouts[f"v128, {DOUBLE}"]
+    hungriest = max(amd.values(), key=lambda run: run.figures["dram_bytes"])
     answer = [
-        f"On b200 the stencil reaches {share(fetched['none'])} of peak bandwidth without prefetch. The best prefetch "
-        f"({best.variant}) reaches {share(best)}, and {change(best)}. On mi250x the legacy order "
-        f"{change(amd['legacy'])} beside the new one.",
-        f"Prefetch moves traffic earlier: DRAM carries {byte_size(fetched['none'].figures['dram_bytes'])} without it "
-        f"and {byte_size(best.figures['dram_bytes'])} with it. The bottleneck is {fetched['none'].bottleneck} before, "
-        f"and {best.bottleneck} after.",
-        f"At upstream's size, the Blackwell default (v256, {DOUBLE}, bulk prefetch 2 ahead) goes from "
-        f"{share(large['v128'])} of peak to {share(large[BLACKWELL])}, and {change(large[BLACKWELL])}.",
+        f"On b200 the stencil reaches {share(fetched['none'])} of peak bandwidth without prefetch, and {share(best)} "
+        f"with the best one ({best.variant}), which {change(best)}. At upstream's larger size it reaches "
+        f"{share(large['v128'])} with the older defaults and {share(large[BLACKWELL])} with Blackwell's. On mi250x, "
+        f"going back to the legacy order {change(amd['legacy'])}.",
+        f"On b200, DRAM carries {moved(fetched['none'])} without prefetch and {moved(best)} with it. The bottleneck is "
+        f"{fetched['none'].bottleneck} before, and {best.bottleneck} after.",
+        f"The Blackwell default is v256, {DOUBLE} and bulk prefetch 2 ahead. At upstream's size it "
+        f"{change(large[BLACKWELL])}, and the bottleneck is {large[BLACKWELL].bottleneck}.",
         f"Beside v128 on b200, the legacy order {change(layouts['legacy'])} and v256 {change(layouts['v256'])}. Double "
         f"store takes the lines that loads touch from {layouts['v128'].counters['l1_load_lines']:,} to "
         f"{double.counters['l1_load_lines']:,}, and {change(double)}.",
-        f"In half precision on mi250x, the legacy order {change(half['legacy'])}.",
+        f"On mi250x, whose L2 is far smaller, DRAM carries {moved(amd['v128'])} without prefetch and at most "
+        f"{moved(hungriest)} ({hungriest.variant}). In half precision the legacy order {change(half['legacy'])}.",
     ]
     reported = [
         Reported("share of peak, Blackwell default", share(large[BLACKWELL]), "over 90%"),
