@@ -2,7 +2,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 READY := .venv/ready
 
-.PHONY: test demo lint test-bounds
+.PHONY: bench accuracy test demo lint test-bounds
 
 $(INSTALLED): pyproject.toml
 	python3 -m venv .venv
@@ -31,3 +31,14 @@ test: lint
 # Compiled code checks no bounds, so this run is the one that would notice a stray index.
 test-bounds: $(READY)
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+
+BENCHMARKS := cpu_replay gpu_replay ingest check startup team_atomics scale
+
+# Run these on an idle machine. One that fails does not stop the rest.
+bench: $(READY)
+	@status=0; for name in $(BENCHMARKS); do \
+		printf '\n== %s\n' $$name; PYTHONPATH=. $(BIN)/python benchmarks/$$name.py || status=1; \
+	done; exit $$status
+
+accuracy:: $(READY)
+	$(BIN)/python -m benchmarks.cpu_accuracy
