@@ -1,7 +1,7 @@
 """The engine's starting state, for one program on one machine."""
 
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,7 +13,7 @@ from tracekit_replay.gpu.cas import WIN_COLUMNS
 from tracekit_replay.gpu.codes import CAUSES, COLUMNS
 from tracekit_replay.gpu.sharing import DETAILED_ROWS, PAIR_ROWS
 from tracekit_replay.gpu.spec import MAX_WAYS
-from tracekit_replay.gpu.state import Atomics, Hierarchy, Lanes, Ledger
+from tracekit_replay.gpu.state import Atomics, Gpu, Hierarchy, Lanes, Ledger
 from tracekit_replay.lowering.steps import Access, Lowered, Step
 from tracekit_replay.program import Program
 from tracekit_schemas.errors import TracekitError
@@ -21,18 +21,10 @@ from tracekit_schemas.events import Array
 from tracekit_schemas.limits import MAX_DEVICES, MAX_LANES
 from tracekit_schemas.vocabulary import ACCESSES, Blind, Op, Role
 
+_GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly
 _MAX_LOOPS = 1 << 17
 _MAX_WAYS_IN_ALL = 1 << 28
 _TRACKED = 1 << 16  # lines that atomics queue on, and words that CAS loops are after
-
-
-class Gpu(NamedTuple):
-    memory: Hierarchy
-    lanes: Lanes
-    atomics: Atomics
-    ledger: Ledger
-    warps: Array
-    block_starts: Array
 
 
 def new_gpu(program: Program, lowered: Lowered, spec: Any, blocks: int) -> Gpu:
@@ -113,9 +105,11 @@ def _hierarchy(program: Program, spec: Any) -> Hierarchy:
         "device_queues": state.DEVICE_QUEUES,
         "link_queues": devices,
     }
-    *starts, queues = accumulate((devices * size for size in per_device.values()), initial=0)
+    *starts, queue_count = accumulate((devices * size for size in per_device.values()), initial=0)
     for name, start in zip(per_device, starts, strict=True):
         spec[name] = start
+    queues = np.zeros(queue_count, state.QUEUE)
+    queues["refresh_due"] = np.arange(queue_count) * _GOLDEN % 1 * spec["dram_refresh_period_ns"]
     caches = _caches(spec, devices)
     sets, ways = int(caches["sets"].sum()), int((caches["sets"] * caches["ways"]).sum())
     if ways > _MAX_WAYS_IN_ALL:
@@ -126,7 +120,7 @@ def _hierarchy(program: Program, spec: Any) -> Hierarchy:
         spec=spec,
         trip=_one(state.TRIP),
         timeline=timeline,
-        queues=np.zeros(queues, state.QUEUE),
+        queues=queues,
         caches=caches,
         sets=np.zeros(sets, state.SET),
         ways=np.zeros(ways, state.WAY),

@@ -1,11 +1,10 @@
-"""A DRAM channel: bursts, open rows, and writes that go in batches."""
+"""A DRAM channel: bursts, open rows, refresh, and writes that go in batches."""
 
 from typing import Any
 
 import numpy as np
 
 from tracekit_replay.gpu.codes import DRAM
-from tracekit_replay.gpu.hashing import scrambled
 from tracekit_replay.gpu.spec import SECTOR
 from tracekit_replay.gpu.trip import enqueue
 from tracekit_replay.jit import inlined, step
@@ -13,23 +12,33 @@ from tracekit_replay.jit import inlined, step
 
 @step
 def read_dram(spec: Any, trip: Any, channel: Any, line: Any, sectors: Any) -> Any:
-    """The latency beyond L2. It varies with what the bank is doing, so several loads take longer than one."""
+    """Returns the latency beyond L2."""
+    _refresh(spec, trip, channel)
     row = line >> spec.page_shift
     enqueue(trip, channel, _transfer_ns(spec, sectors, row == channel.read_row), DRAM)
     channel.read_row, trip.level = row, DRAM
-    luck = scrambled(line >> 1) / (1 << 32)
-    return max(spec.dram_latency_ns - spec.l2_latency_ns + spec.dram_spread_ns * (4 * luck**3 - 1), 0.0)
+    return max(spec.dram_latency_ns - spec.l2_latency_ns, 0.0)
 
 
 @step
 def write_dram(spec: Any, trip: Any, channel: Any, line: Any, sectors: Any) -> None:
     """Writes collect until they are worth turning the bus round for. Reads then wait for the whole batch."""
+    _refresh(spec, trip, channel)
     row = line >> spec.page_shift
     channel.held += _transfer_ns(spec, sectors, row == channel.write_row)
     channel.write_row, service = row, 0.0
     if channel.held >= spec.dram_write_batch_ns:
         service, channel.held = channel.held + spec.dram_turnaround_ns, 0.0
     enqueue(trip, channel, service, DRAM)
+
+
+@inlined
+def _refresh(spec: Any, trip: Any, channel: Any) -> None:
+    """Channels pause in turn, so the more of them a warp waits for, the likelier it is to meet a pause."""
+    if trip.now >= channel.refresh_due:
+        began = trip.now - (trip.now - channel.refresh_due) % spec.dram_refresh_period_ns
+        channel.free = max(channel.free, began) + spec.dram_refresh_ns
+        channel.refresh_due = began + spec.dram_refresh_period_ns
 
 
 @inlined

@@ -23,7 +23,7 @@ def simulate_gpu(program: Program, machine: Machine, schedule: str = "clock") ->
 
     def attempt(plan: Schedule) -> Effects:
         gpu = new_gpu(program, lowered, spec, len(plan.blocks))
-        run_to_end(plan, f"replaying on {machine.name}", lambda: advance(plan, *gpu, _BUDGET))
+        run_to_end(plan, f"replaying on {machine.name}", lambda: advance(plan, gpu, _BUDGET))
         time_ns = float(plan.launches["end"].max(initial=0.0))
         _close_books(gpu.ledger, time_ns)
         limit = bottleneck(gpu.memory, time_ns, float(gpu.ledger.books["launch_ns"]))

@@ -14,7 +14,7 @@ _AWAITS_LOADS = int(Flag.AWAITS_LOADS)
 
 
 @step
-def lead_up(spec: Any, ledger: Ledger, warp: Any, row: Any, request: Any, clock: float) -> Any:
+def lead_up(spec: Any, ledger: Ledger, warp: Any, row: Any, request: Any, scattered: bool, clock: float) -> Any:
     """When the instruction can issue.
 
     Coming back to a site means a loop. Where the trace is blind to them, a loop is taken to need the last round's
@@ -25,7 +25,9 @@ def lead_up(spec: Any, ledger: Ledger, warp: Any, row: Any, request: Any, clock:
     uses_loads = row.flags & _AWAITS_LOADS != 0 if spec.has_dependencies else loops
     if uses_loads or request.awaits or warp.load_bytes >= spec.lane_load_bytes:
         clock = await_loads(ledger, warp, clock)
-    warp.work = row.work if spec.counts_work or row.work or not loops else spec.loop_instructions
+    warp.work = row.work
+    if not (spec.counts_work or row.work):
+        warp.work = loops * spec.loop_instructions + scattered * spec.scatter_instructions
     working = warp.work * spec.instruction_ns
     charge(ledger, warp, np.int64(row.request) * CAUSES + ISSUE, working)
     return clock + working

@@ -104,8 +104,9 @@ def write_l2(memory: Hierarchy, line: Any, words: Any) -> Any:
     home, column, sectors = home_of(spec, memory.homes, line), slice_of(spec, line), touched_sectors(words)
     l2, latency, trip.level = l2_for(spec, trip, home), spec.l2_latency_ns, codes.L2
     service = max(spec.l2_request_ns, sector_count(sectors) * spec.l2_write_sector_ns)
-    enqueue(trip, memory.queues[slice_queue(spec, l2, trip.side, column)], service, codes.L2)
-    near, side = memory.caches[partition(spec, l2, trip.side)], side_of(spec, line)
+    near, side, whole = memory.caches[partition(spec, l2, trip.side)], side_of(spec, line), whole_sectors(words)
+    merging = service if whole == sectors else max(service, spec.l2_merge_ns)
+    enqueue(trip, memory.queues[slice_queue(spec, l2, side, column)], merging, codes.L2)
     if l2 != trip.l2:
         latency += cross_link(memory, trip.device, home, sector_count(sectors), trip.request)
         trip.level = codes.LINK
@@ -113,11 +114,10 @@ def write_l2(memory: Hierarchy, line: Any, words: Any) -> Any:
         drop(near, memory.sets, memory.ways, line)
         return latency + transfer(memory, l2, home, line, sectors, trip.request, _YES, trip.access & _STREAMING != 0)
     if side != trip.side:
-        whole = whole_sectors(words)
         if whole:
             index, way = claim(memory, l2, near, line)
             memory.ways[memory.sets[index].first_way + way].valid |= whole
-        enqueue(trip, memory.queues[slice_queue(spec, l2, side, column)], service, codes.L2)
+        enqueue(trip, memory.queues[slice_queue(spec, l2, trip.side, column)], service, codes.L2)
         latency += spec.l2_far_ns
     _, index, way = hold(memory, l2, side, home, line, codes.ZERO, latency, side != trip.side)
     modify(memory, l2, side, index, way, words, side == trip.side)

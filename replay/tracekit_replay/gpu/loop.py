@@ -16,6 +16,7 @@ from tracekit_replay.gpu.state import (
     ISSUE_QUEUE,
     UNIT_QUEUES,
     Atomics,
+    Gpu,
     Hierarchy,
     Lanes,
     Ledger,
@@ -24,6 +25,7 @@ from tracekit_replay.gpu.trip import occupy
 from tracekit_replay.gpu.warp import begin_loop, loop_access, make_access, take_steps
 from tracekit_replay.jit import compiled, inlined, step
 from tracekit_replay.lowering.steps import Access
+from tracekit_replay.reference import by_reference
 from tracekit_replay.schedule.cursor import fetch
 from tracekit_replay.schedule.loop import pick, postpone, retire
 from tracekit_replay.schedule.state import Schedule
@@ -37,31 +39,21 @@ _RETRY_NS = 1000.0
 
 
 @compiled
-def advance(
-    schedule: Schedule,
-    memory: Hierarchy,
-    lanes: Lanes,
-    atomics: Atomics,
-    ledger: Ledger,
-    warps: Array,
-    block_starts: Array,
-    budget: int,
-) -> bool:
+def advance(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
     """Run about `budget` turns and lines. False once no warp can run."""
-    return _run(schedule, memory, lanes, atomics, ledger, warps, block_starts, budget)
+    return _run(by_reference(schedule), by_reference(gpu), budget)
 
 
 @step
-def _run(
-    schedule: Schedule,
-    memory: Hierarchy,
-    lanes: Lanes,
-    atomics: Atomics,
-    ledger: Ledger,
-    warps: Array,
-    block_starts: Array,
-    budget: int,
-) -> bool:
+def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
+    memory, lanes, atomics, ledger, warps, block_starts = (
+        gpu.memory,
+        gpu.lanes,
+        gpu.atomics,
+        gpu.ledger,
+        gpu.warps,
+        gpu.block_starts,
+    )
     spec, trip, control, rows = memory.spec, memory.trip, schedule.control[0], schedule.rows
     while budget > 0:
         stream = pick(schedule)
@@ -89,7 +81,10 @@ def _run(
             fetch(schedule, stream)
         if warp.phase == _LEAD_UP:
             row = rows[cursor.at]
-            clock, warp.phase = lead_up(spec, ledger, warp, row, lanes.requests[row.request], clock), _ISSUE
+            clock, warp.phase = (
+                lead_up(spec, ledger, warp, row, lanes.requests[row.request], cursor.span > 4, clock),
+                _ISSUE,
+            )
         postpone(schedule, stream, clock)
     return True
 

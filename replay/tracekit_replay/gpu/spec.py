@@ -20,6 +20,7 @@ _COUNTS = {
     "unit_registers": (1, 1 << 30),
     "unit_shared_bytes": (1, 1 << 30),
     "loop_instructions": (0, 1 << 20),
+    "scatter_instructions": (0, 1 << 20),
     "lane_load_bytes": (1, 1 << 20),
     "l1_size": (SECTOR, 1 << 24),
     "l1_ways": (1, MAX_WAYS),
@@ -46,7 +47,15 @@ _FLAGS = ("l1_bank_conflicts", "partial_writes_fetch", "peer_cached_at_home", "l
 _TIMES = (
     *("launch_ns", "block_ns", "issue_ns", "instruction_ns", "access_ns", "store_buffer_ns", "shared_latency_ns"),
     *("l1_latency_ns", "l1_cycle_ns", "port_read_ns", "port_write_ns", "l2_latency_ns", "l2_far_ns", "l2_request_ns"),
-    *("mall_latency_ns", "dram_latency_ns", "dram_activate_ns", "dram_spread_ns", "dram_write_batch_ns"),
+    *(
+        "mall_latency_ns",
+        "dram_latency_ns",
+        "dram_activate_ns",
+        "dram_refresh_ns",
+        "dram_refresh_period_ns",
+        "l2_merge_ns",
+        "dram_write_batch_ns",
+    ),
     *("dram_turnaround_ns", "link_latency_ns", "atomic_ns", "cas_ns", "atomic_repeat_ns", "atomic_link_ns"),
     *("block_fence_ns", "device_fence_ns", "device_fence_round_ns", "device_fence_queue_ns", "system_fence_ns"),
     *("system_fence_round_ns", "system_fence_queue_ns", "system_fence_merge_ns"),
@@ -100,6 +109,7 @@ def _shape(machine: Machine, spec: Any) -> None:
     line, partitions = int(spec["line"]), int(spec["l2_partitions"])
     _require(machine, spec["compute_units"] % spec["l2_count"] == 0, "compute_units is a multiple of l2_count")
     _require(machine, spec["l2_slices"] % partitions == 0, "l2_slices is a multiple of l2_partitions")
+    _require(machine, spec["dram_refresh_ns"] < spec["dram_refresh_period_ns"], "dram_refresh_ns is under its period")
     least = {"l1_size": spec["l1_ways"] * line, "l2_size": spec["l2_ways"] * line * partitions}
     for name, size in (least | ({"mall_size": MAX_WAYS * line} if spec["mall_size"] else {})).items():
         _require(machine, spec[name] >= size, f"{name} is at least {size}, for one set of lines")

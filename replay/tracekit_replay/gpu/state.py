@@ -19,7 +19,7 @@ TRIP = _record(
     "touched stamp ways_used",
 )
 QUEUE = _record(
-    f8="free busy atomic_busy held recent",  # `held`: a channel's unsent writes, or when a fence's round starts
+    f8="free busy atomic_busy held recent refresh_due",  # `held`: a channel's unsent writes, or when a fence's round starts
     i8="atomics read_row write_row",
 )
 # Queues of each compute unit, L2, DRAM channel and device.
@@ -115,3 +115,12 @@ class Atomics(NamedTuple):
     wins: Array  # by looping request and attempt, each as the difference from the attempt before
     sharing: Array
     sharing_index: Array
+
+
+class Gpu(NamedTuple):
+    memory: Hierarchy
+    lanes: Lanes
+    atomics: Atomics
+    ledger: Ledger
+    warps: Array
+    block_starts: Array

@@ -7,9 +7,9 @@ import polars as pl
 
 from tracekit_replay.frames import frame
 from tracekit_replay.gpu import codes
-from tracekit_replay.gpu.build import Gpu
 from tracekit_replay.gpu.cas import LAST_ATTEMPT, WIN_COLUMNS
 from tracekit_replay.gpu.sharing import NO_LINE
+from tracekit_replay.gpu.state import Gpu
 from tracekit_replay.schedule.state import Schedule
 from tracekit_schemas.effects import EFFECTS
 from tracekit_schemas.events import Array
