@@ -15,7 +15,7 @@ BASES = {name: (number + 1) << 32 for number, name in enumerate("ABTF")}
 
 
 def _mix(value: Array) -> Array:
-    x = value.astype(np.uint32) * np.uint32(2654435761)
+    x = np.atleast_1d(value).astype(np.uint32) * np.uint32(2654435761)
     x = (x ^ (x >> 15)) * np.uint32(2246822519)
     return (x ^ (x >> 13)).astype(np.uint64)
 

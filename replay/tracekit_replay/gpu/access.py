@@ -9,6 +9,7 @@ from tracekit_replay.gpu.atomics import update_line
 from tracekit_replay.gpu.banks import lookup_cycles
 from tracekit_replay.gpu.counting import count
 from tracekit_replay.gpu.l1 import load_line, prefetch_line, store_line
+from tracekit_replay.gpu.lookahead import warm_lines
 from tracekit_replay.gpu.state import L1_QUEUE, UNIT_QUEUES, Atomics, Hierarchy, Lanes
 from tracekit_replay.gpu.trip import arrival, blamed_slot, occupy, set_out
 from tracekit_replay.jit import step
@@ -17,6 +18,7 @@ from tracekit_schemas.vocabulary import Op, Space
 
 LOAD, STORE, ATOMIC, CAS, PREFETCH = (np.int64(op) for op in (Op.LOAD, Op.STORE, Op.ATOMIC, Op.CAS, Op.PREFETCH))
 _GLOBAL, _LOOP, _MISS_L1 = int(Space.GLOBAL), int(Access.LOOP), int(Access.MISS_L1)
+_FITS_THE_HOST = 1 << 14
 
 
 @step
@@ -25,6 +27,8 @@ def send(
 ) -> tuple[Any, Any, Any, Any]:
     """Returns the wait for the L1 pipeline and the longest in any queue, when all is done, and who is to blame."""
     spec, trip = memory.spec, memory.trip
+    if trip.ways_used > _FITS_THE_HOST:
+        warm_lines(memory, lanes.touches, op == LOAD)
     service = max(np.float64(conflicts), lookup_cycles(spec, trip, lanes.touches)) * spec.l1_cycle_ns
     entry = longest = occupy(trip, memory.queues[trip.unit * UNIT_QUEUES + L1_QUEUE], service)
     done = trip.now + entry + (0.0 if trip.touched else spec.shared_latency_ns * trip.repeat)

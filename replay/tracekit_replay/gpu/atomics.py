@@ -60,12 +60,12 @@ def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool)
         latency, index, way = hold(memory, l2, side, home, line, sectors, latency, _NO)
         modify(memory, l2, side, index, way, touch.words, _YES)
         unit = memory.queues[slice_queue(spec, l2, side, column)]
-    _execute(spec, trip, memory.counts, atomics, unit, touch, compares)
+    _take_turn(spec, trip, memory.counts, atomics, unit, touch, compares)
     return latency
 
 
 @step
-def _execute(spec: Any, trip: Any, counts: Array, atomics: Atomics, unit: Any, touch: Any, compares: bool) -> None:
+def _take_turn(spec: Any, trip: Any, counts: Array, atomics: Atomics, unit: Any, touch: Any, compares: bool) -> None:
     hot = atomics.hot_lines[evenly(touch.line, len(atomics.hot_lines))]
     packets, waves = _packets(touch.packets)
     if hot.line != touch.line:
@@ -79,15 +79,17 @@ def _execute(spec: Any, trip: Any, counts: Array, atomics: Atomics, unit: Any, t
         on_line += hot.recent[sector]
         on_sectors += hot.recent[sector] if mine else 0.0
     share = min(on_sectors / (unit.recent * sector_count(touched_sectors(touch.words))), 1.0)
-    stall = max(spec.atomic_repeat_ns - spec.atomic_ns, 0.0)
-    service = packets * (spec.cas_ns if compares else spec.atomic_ns) + waves * stall * share
+    stall = max(spec.atomic_repeat_ns - spec.atomic_ns - spec.atomic_request_ns, 0.0)
+    service = packets * (spec.cas_ns if compares else spec.atomic_ns) + waves * (spec.atomic_request_ns + stall * share)
     cause = codes.TRUE_SHARING if waves > 1 else codes.ATOMIC
     if hot.until > trip.now and hot.stream != trip.stream and on_line >= _HOT_SHARE * unit.recent:
         cause = _note_queueing(trip, counts, atomics, hot, touch)
-    wait = max(occupy(trip, unit, service), waves * spec.atomic_repeat_ns)
+    in_turn = trip.wait + waves * max(spec.atomic_repeat_ns - spec.port_out_sector_ns, 0.0)
+    wait = max(occupy(trip, unit, service), in_turn)
     unit.atomic_busy += service * trip.repeat
-    if wait > trip.wait:
-        trip.wait, trip.queued_at = wait, cause
+    if wait > in_turn or trip.wait < spec.l2_latency_ns:
+        trip.queued_at = cause
+    trip.wait = wait
     hot.stamp, hot.until, hot.words = unit.atomics, unit.free, touch.words
     hot.stream, hot.request = trip.stream, trip.request
 

@@ -48,6 +48,12 @@ def _one(dtype: np.dtype[np.void]) -> Any:
     return np.zeros(1, dtype)[0]
 
 
+def _aligned(length: int, dtype: np.dtype[np.void]) -> Array:
+    """Zeros, of which no record straddles two of the host's cache lines."""
+    raw = np.zeros(length * dtype.itemsize + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][: length * dtype.itemsize].view(dtype)
+
+
 def _table_size(entries: int) -> int:
     return 2 << entries.bit_length()
 
@@ -65,8 +71,10 @@ def _requests(program: Program, lowered: Lowered, spec: Any) -> Array:
     requests["returns"] = (op == Op.LOAD) | (updates & table["returns"].to_numpy())
     locks = table["role"].is_in([Role.LOCK, Role.LOCK_SHARED]).to_numpy()
     requests["blocks"] = (op == Op.WAIT) | locks | (lowered.after != 0)
+    requests["posted"] = ((op == Op.STORE) | updates) & ((requests["returns"] | requests["blocks"]) == 0)
     loops = (lowered.access & Access.LOOP) != 0
     requests["loop"] = np.cumsum(loops) * loops
+    requests["posted"] &= ~loops & (lowered.before == 0)
     requests["awaits"] = (lowered.before & (Step.DRAIN | Step.BLOCK_FENCE)) != 0
     if not spec["has_dependencies"]:
         requests["awaits"] |= updates | np.isin(op, (Op.STORE, Op.FENCE, Op.BARRIER))
@@ -122,8 +130,8 @@ def _hierarchy(program: Program, spec: Any) -> Hierarchy:
         timeline=timeline,
         queues=queues,
         caches=caches,
-        sets=np.zeros(sets, state.SET),
-        ways=np.zeros(ways, state.WAY),
+        sets=_aligned(sets, state.SET),
+        ways=_aligned(ways, state.WAY),
         dirty_sets=np.zeros(sets, np.int32),
         homes=_homes(program.regions, spec),
         counts=np.zeros((len(program.requests) + len(program.launches)) * COLUMNS, np.int64),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracekit_replay.bits import lowest_bit
-from tracekit_replay.gpu.hashing import evenly, scrambled
+from tracekit_replay.gpu.hashing import evenly
 from tracekit_replay.gpu.state import BLAMES
 from tracekit_replay.gpu.trip import arrival, main_cause
 from tracekit_replay.jit import inlined, step
@@ -13,6 +13,7 @@ from tracekit_schemas.events import Array
 
 _BYTES, _NIBBLES = np.uint64(0x0101010101010101), np.uint64(0x1111111111111111)
 _BYTE_BODIES, _NIBBLE_BODIES = np.uint64(0x7F7F7F7F7F7F7F7F), np.uint64(0x7777777777777777)
+_ODD = np.uint64(0xD6E8FEB86659FD93)
 _FIRST_ORDER = np.uint64(0xFEDCBA9876543210)
 _ONE, _FOUR, _FIFTEEN = np.uint64(1), np.uint64(4), np.uint64(15)
 
@@ -27,17 +28,20 @@ def set_of(cache: Any, line: Any) -> Any:
 @inlined
 def find(group: Any, ways: Array, line: Any) -> Any:
     """The line's way within its set, or -1."""
-    wanted = _print_of(line) * _BYTES
-    matches = _zeros(group.low ^ wanted, _BYTE_BODIES) >> np.uint64(7) | _zeros(
-        group.high ^ wanted, _BYTE_BODIES
-    ) >> np.uint64(6)
+    matches = _matches(group, line)
     while matches:
-        bit = lowest_bit(matches)
-        way = bit >> 3 | (bit & 1) << 3
+        way = _first_match(matches)
         if ways[group.first_way + way].line == line:
             return way
         matches &= matches - _ONE
     return -1
+
+
+@inlined
+def likely_way(cache: Any, group: Any, line: Any) -> tuple[Any, Any]:
+    """Where the line is or would go, and which of the two, as far as the set alone can tell."""
+    matches = _matches(group, line)
+    return group.first_way + (_first_match(matches) if matches else _least_recent(cache, group)), matches != 0
 
 
 @inlined
@@ -52,7 +56,7 @@ def victim(trip: Any, cache: Any, group: Any) -> Any:
     if group.order == 0:
         group.order, group.first_way = _FIRST_ORDER, trip.ways_used
         trip.ways_used += cache.ways
-    last = np.int64(group.order >> np.uint64(4 * cache.ways - 4) & _FIFTEEN)
+    last = _least_recent(cache, group)
     first_out = group.streaming & ~group.dirty if cache.keeps_dirty else group.streaming
     if first_out and (group.low if last < 8 else group.high) >> np.uint64(last % 8 * 8) & np.uint64(255):
         return oldest(group, np.int64(first_out))
@@ -136,8 +140,27 @@ def drop(cache: Any, sets: Array, ways: Array, line: Any) -> None:
 
 
 @inlined
+def _least_recent(cache: Any, group: Any) -> Any:
+    return np.int64(group.order >> np.uint64(4 * cache.ways - 4) & _FIFTEEN)
+
+
+@inlined
+def _matches(group: Any, line: Any) -> Any:
+    """Bit 8 * w for each way w of the first eight whose byte is the line's, and the next bit for way w + 8."""
+    wanted = _print_of(line) * _BYTES
+    low, high = _zeros(group.low ^ wanted, _BYTE_BODIES), _zeros(group.high ^ wanted, _BYTE_BODIES)
+    return low >> np.uint64(7) | high >> np.uint64(6)
+
+
+@inlined
+def _first_match(matches: Any) -> Any:
+    bit = lowest_bit(matches)
+    return bit >> 3 | (bit & 1) << 3
+
+
+@inlined
 def _print_of(line: Any) -> Any:
-    return np.uint64(max(scrambled(line) & 255, 1))
+    return ((np.uint64(line) * _ODD >> np.uint64(32)) * np.uint64(255) >> np.uint64(32)) + _ONE
 
 
 @inlined

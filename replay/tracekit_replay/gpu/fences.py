@@ -7,11 +7,12 @@ from tracekit_replay.gpu.state import (
     DEVICE_QUEUES,
     FENCE_MERGE,
     FENCE_ROUND,
+    ISSUE_QUEUE,
     SYSTEM_FENCES,
     UNIT_QUEUES,
 )
 from tracekit_replay.gpu.trip import occupy
-from tracekit_replay.jit import inlined, step
+from tracekit_replay.jit import step
 from tracekit_schemas.events import Array
 
 
@@ -21,24 +22,23 @@ def device_fence(spec: Any, trip: Any, queues: Array) -> Any:
     rounds = queues[trip.unit * UNIT_QUEUES + FENCE_ROUND]
     if rounds.held <= trip.now:
         slices = queues[spec.device_queues + trip.device * DEVICE_QUEUES + DEVICE_FENCES]
-        start = _next_round(rounds, trip.now, spec.device_fence_round_ns)
+        start = rounds.held + spec.device_fence_round_ns if rounds.held else trip.now
         rounds.held = max(start, trip.now + occupy(trip, slices, spec.device_fence_queue_ns))
     return rounds.held + spec.device_fence_ns * trip.repeat
 
 
 @step
 def system_fence(spec: Any, trip: Any, queues: Array) -> Any:
-    """The whole device shares one queue and one series of rounds. Only warps of a unit that arrive together merge."""
+    """The whole device shares one queue, where only warps of a unit that arrive together count as one.
+
+    A fence that finds another under way also waits out that one's round trip to the host.
+    """
     merged = queues[trip.unit * UNIT_QUEUES + FENCE_MERGE]
-    if merged.held <= trip.now:
+    issued = max(trip.now, queues[trip.unit * UNIT_QUEUES + ISSUE_QUEUE].free)
+    if merged.held <= issued:
         shared = queues[spec.device_queues + trip.device * DEVICE_QUEUES + SYSTEM_FENCES]
-        served = trip.now + occupy(trip, shared, spec.system_fence_queue_ns)
-        if shared.held < served:
-            shared.held = _next_round(shared, served, spec.system_fence_round_ns)
-        merged.held, merged.free = trip.now + spec.system_fence_merge_ns, shared.held
-    return max(merged.free, trip.now) + spec.system_fence_ns * trip.repeat
-
-
-@inlined
-def _next_round(rounds: Any, now: float, period: float) -> Any:
-    return max(now, rounds.held + period) if rounds.held else now
+        alone = spec.system_fence_ns + (spec.system_fence_round_ns if shared.held > trip.now else 0.0)
+        served = max(issued, trip.now + occupy(trip, shared, spec.system_fence_queue_ns))
+        merged.held, merged.free = issued + spec.system_fence_merge_ns, served + alone * trip.repeat
+        shared.held = merged.free
+    return max(merged.free, trip.now)

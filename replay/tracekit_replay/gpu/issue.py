@@ -18,7 +18,7 @@ def lead_up(spec: Any, ledger: Ledger, warp: Any, row: Any, request: Any, scatte
     """When the instruction can issue.
 
     Coming back to a site means a loop. Where the trace is blind to them, a loop is taken to need the last round's
-    loads, and to cost a few instructions of counting and addressing.
+    loads, and to cost a few instructions of counting and addressing; so does working out scattered addresses.
     """
     loops = warp.sites & request.site != 0
     warp.sites = request.site if loops else warp.sites | request.site

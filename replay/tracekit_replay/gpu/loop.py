@@ -6,10 +6,12 @@ import numpy as np
 
 from tracekit_replay.gpu import codes
 from tracekit_replay.gpu.access import CAS, LOAD
+from tracekit_replay.gpu.backpressure import block_until, starved_until
 from tracekit_replay.gpu.cas import end_round, take_loop
 from tracekit_replay.gpu.flushes import begin_launch
 from tracekit_replay.gpu.issue import await_loads, lead_up
 from tracekit_replay.gpu.ledger import charge, close_account, settle_until, turn_to
+from tracekit_replay.gpu.lookahead import warm_next_warps
 from tracekit_replay.gpu.state import (
     DEVICE_QUEUES,
     DISPATCH,
@@ -35,6 +37,7 @@ from tracekit_schemas.vocabulary import Op
 # A warp's phase. A CAS loop goes round from _RELOAD or _BEFORE to _AFTER.
 _UNBORN, _LEAD_UP, _ISSUE, _RELOAD, _BEFORE, _ACCESS, _AFTER, _DONE = range(8)
 _LOOP, _RELOADS, _BARRIER = int(Access.LOOP), int(Access.RELOADS), int(Op.BARRIER)
+_FEW_RUNS = 4  # more runs of lanes than this in one instruction, and their addresses follow no stride
 _RETRY_NS = 1000.0
 
 
@@ -60,6 +63,7 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
         if stream < 0:
             return False
         cursor, warp = schedule.cursors[stream], warps[stream]
+        warm_next_warps(schedule, warps)
         _identify(spec, trip, cursor, stream)
         turn_to(ledger, warp, cursor.clock, control.ready + 1, control.recorded == 0)
         clock = visible = cursor.clock
@@ -73,6 +77,7 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
             warp.phase, at_barrier = _LEAD_UP, lanes.requests[rows[cursor.at].request].op == _BARRIER
             ends = cursor.span == cursor.left
             if ends:
+                block_until(memory, warp, 0.0, codes.ZERO)
                 clock = _finish(ledger, warp, clock)
             ledger.books.horizon = max(ledger.books.horizon, clock, visible)
             retire(schedule, stream, clock, visible)
@@ -81,8 +86,10 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
             fetch(schedule, stream)
         if warp.phase == _LEAD_UP:
             row = rows[cursor.at]
+            if warp.blocked and not lanes.requests[row.request].posted:
+                block_until(memory, warp, 0.0, codes.ZERO)
             clock, warp.phase = (
-                lead_up(spec, ledger, warp, row, lanes.requests[row.request], cursor.span > 4, clock),
+                lead_up(spec, ledger, warp, row, lanes.requests[row.request], cursor.span > _FEW_RUNS, clock),
                 _ISSUE,
             )
         postpone(schedule, stream, clock)
@@ -122,6 +129,10 @@ def _execute(
     request = lanes.requests[who]
     clock = visible = issued = trip.now
     if warp.phase == _ISSUE:
+        retry, slot = starved_until(memory, warp)
+        if request.posted and retry > clock:
+            charge(ledger, warp, slot, retry - clock)
+            return retry, visible
         if request.access & _LOOP:
             warp.loop = take_loop(atomics)
             if not warp.loop:
@@ -134,8 +145,8 @@ def _execute(
     if warp.loop:
         trip.repeat = atomics.loops[warp.loop].repeat
     while warp.phase != _DONE and clock == trip.now:
-        if warp.phase in (_BEFORE, _AFTER):
-            steps = request.before if warp.phase == _BEFORE else request.after
+        steps = request.before if warp.phase == _BEFORE else request.after
+        if warp.phase != _RELOAD and warp.phase != _ACCESS:
             if steps:
                 clock = visible = take_steps(memory, ledger, warp, who, steps)
         elif warp.loop:

@@ -19,8 +19,8 @@ TRIP = _record(
     "touched stamp ways_used",
 )
 QUEUE = _record(
-    f8="free busy atomic_busy held recent refresh_due",  # `held`: a channel's unsent writes, or when a fence's round starts
-    i8="atomics read_row write_row",
+    f8="free busy atomic_busy held recent refresh_due",  # `held`: unsent writes, or a time that others must wait for
+    i8="atomics read_row write_row blocked_warps slot",
 )
 # Queues of each compute unit, L2, DRAM channel and device.
 ISSUE_QUEUE, L1_QUEUE, PORT_OUT, PORT_IN, FENCE_ROUND, FENCE_MERGE, UNIT_QUEUES = range(7)
@@ -36,21 +36,22 @@ CACHE = np.dtype(
         ("blames", "i4", (BLAMES,)),  # who ended each recent epoch
     ]
 )
-# `low` and `high` hold a byte of each way's tag, and `order` the ways by recency. The 16-bit fields are sets of ways.
-SET = _record(u8="low high order", i4="first_way", u2="dirty partial streaming copied listed")
+# `low` and `high` hold a byte of each way's tag, and `order` the ways by recency. `dirty` to `copied` are sets of ways.
+SET = _record(u8="low high order", i8="first_way dirty streaming", i4="partial copied", u1="listed")
 # `valid`, `lost` and `pending` are sets of sectors, and `dirty` of words. `request` wrote it, or else invalidated it.
 WAY = _record(i8="line", f8="ready", u4="dirty epoch", i4="request", u1="valid lost pending cause")
 HOME = _record(i8="first end device")  # a run of lines
 
-REQUEST = _record(u8="site", i8="size op space before access after returns blocks awaits ok loop")
+REQUEST = _record(u8="site", i8="size op space before access after returns posted blocks awaits ok loop")
 # One line of an instruction. For an atomic, `packets` has a byte per sector: the most lanes on any word of it.
-TOUCH = _record(i8="line words request packets")
+TOUCH = _record(i8="line words request packets l1_set l2_set home_set")
 SEEN = _record(i8="stamp index")
 WARP = _record(
     f8="loads_done stores_done stall_ns picked share",
     u8="sites",  # a bit for each that it has passed since it last looped
     i4="loads_slot stores_slot stall_slot load_bytes loop phase",
     u4="work",
+    u1="blocked",  # its last store found the buffers full
 )
 
 COST = _record(f8="thread_ns weight time_ns")

@@ -9,6 +9,7 @@ import numpy as np
 
 from tracekit_replay.gpu import codes
 from tracekit_replay.gpu.access import ATOMIC, CAS, LOAD, PREFETCH, STORE, send
+from tracekit_replay.gpu.backpressure import block_until
 from tracekit_replay.gpu.banks import conflict_cycles
 from tracekit_replay.gpu.cas import count_recorded, join_contest
 from tracekit_replay.gpu.coalesce import coalesce
@@ -60,7 +61,7 @@ def make_access(
     spec, trip, who = memory.spec, memory.trip, np.int64(rows[cursor.at].request)
     request = lanes.requests[who]
     op, conflicts = LOAD if request.op == _WAIT else request.op, 0
-    if op in (ATOMIC, CAS):
+    if ATOMIC <= op <= CAS:
         group_lanes(spec, trip, memory.counts, lanes, atomics, rows, cursor, codes.ZERO)
         conflicts = touch_groups(spec, trip, lanes, atomics.groups, atomics.loops[0], codes.ZERO)
         if op == CAS:
@@ -80,7 +81,8 @@ def make_access(
         if done > warp.loads_done:
             warp.loads_done, warp.loads_slot = done, slot
         return trip.now + held, done
-    # Nothing waits for it, until the buffers on its way are full.
+    if request.posted:
+        block_until(memory, warp, trip.now + longest - spec.store_buffer_ns, slot)
     charge(ledger, warp, slot, longest - spec.store_buffer_ns - held)
     clock = trip.now + max(held, longest - spec.store_buffer_ns)
     if op == PREFETCH:
@@ -105,7 +107,7 @@ def loop_access(memory: Hierarchy, lanes: Lanes, atomics: Atomics, ledger: Ledge
     conflicts = touch_groups(spec, trip, lanes, atomics.groups, loop, np.int64(warp.loop))
     _, _, done, slot = send(memory, lanes, atomics, op, who, conflicts if op == CAS else min(conflicts, 1))
     if op == CAS:
-        done += spec.loop_instructions * spec.instruction_ns * trip.repeat
+        done += spec.cas_round_ns * trip.repeat
     retries = loop.round > 1 and slot % CAUSES != codes.INVALIDATE
     charge(ledger, warp, who * CAUSES + codes.CAS_RETRY if retries else slot, done - trip.now)
     return done
