@@ -85,6 +85,12 @@ def test_warps_that_each_signal_get_a_barrier_each():
     assert listing(paper.under("release-after-barrier"), 1) == ["store", "warp_barrier", RELEASING_ADD]
 
 
+def test_a_flag_that_its_own_block_reads_stays_ahead_of_the_barrier():
+    paper = put("atomic", "barrier", messages=1)
+    paper.row(0, "load", 0x9000, 8, order="relaxed")
+    assert listing(paper.under("release-after-barrier"), 0)[1:4] == ["barrier", RELEASING_ADD, "barrier"]
+
+
 def test_a_counter_that_nobody_polls_is_no_signal():
     paper = put("atomic", messages=1)
     paper.row(0, "atomic", 0x8000, at="statistics", scope="system")

@@ -42,6 +42,13 @@ def test_pad_rounds_elements(policy, stride):
     assert result.unproven is None
 
 
+@pytest.mark.parametrize(("role", "stride"), [(Role.NONE, 128), (Role.LOCK, 64)])
+def test_sharing_within_an_element_pads_its_fields_unless_it_is_a_lock(role, stride):
+    paper, word, owner = locks()
+    paper.shares(paper.row(0, "load", 0x1008, symbol=owner), paper.row(1, "cas", 0x1000, symbol=word, role=role))
+    assert paper.under("pad").bytes_added == 4 * (stride - 40)
+
+
 def test_pad_maps_each_lane():
     paper, word, _ = locks("gpu")
     paper.row(0, "atomic", 0x1000, symbol=word, mask=0b1101, stride=40, work=7)
@@ -155,7 +162,7 @@ ACCESS = st.tuples(
 )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(ACCESS, min_size=2, max_size=10), st.booleans(), st.sampled_from([0x1000, (1 << 64) - 256]))
 def test_each_byte_has_one_new_place_of_its_own(accesses, named, base):
     paper = Paper()

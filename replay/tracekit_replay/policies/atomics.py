@@ -7,18 +7,17 @@ import polars as pl
 
 from tracekit_replay.lowering.lower import lower
 from tracekit_replay.lowering.steps import Access
-from tracekit_replay.policies.plan import DROPPED, IS_WRITE, Plan, Scene, is_op, matching, overridden
+from tracekit_replay.policies.plan import DROPPED, IS_LOCK, IS_WRITE, Plan, Scene, is_op, matching, overridden
 from tracekit_replay.policies.survey import distinct, folded, lanes_of, marked, successions
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array
-from tracekit_schemas.vocabulary import Blind, DataType, Form, Op, Order, Rmw, Role
+from tracekit_schemas.vocabulary import Blind, DataType, Form, Op, Order, Rmw
 
-_NO_LOCK = pl.col("role") == int(Role.NONE)
 _UNSEEN_OPERATION = "the trace does not show that one instruction can do what the CAS loop computes"
 
 
 def cas_atomics(scene: Scene) -> Plan:
-    native = scene.pick(is_op(Op.ATOMIC) & _NO_LOCK & pl.col("form").is_in([int(Form.NATIVE), int(Form.HARDWARE)]))
+    native = scene.pick(is_op(Op.ATOMIC) & ~IS_LOCK & pl.col("form").is_in([int(Form.NATIVE), int(Form.HARDWARE)]))
     if not native.any():
         return Plan(caveats=("it finds no native atomic outside a lock",))
     return Plan(overridden(scene.program.requests, native, form=Form.LOOP))
@@ -26,8 +25,8 @@ def cas_atomics(scene: Scene) -> Plan:
 
 def native_atomics(scene: Scene) -> Plan:
     program = scene.program
-    folded_loops = scene.pick(is_op(Op.ATOMIC) & _NO_LOCK) & _loops(program, scene)
-    attempts = _updating(program, scene.pick(is_op(Op.CAS) & _NO_LOCK))
+    folded_loops = scene.pick(is_op(Op.ATOMIC) & ~IS_LOCK) & _loops(program, scene)
+    attempts = _updating(program, scene.pick(is_op(Op.CAS) & ~IS_LOCK))
     loops = folded_loops | attempts
     if not loops.any():
         return Plan(caveats=("it finds no CAS loop outside a lock",))

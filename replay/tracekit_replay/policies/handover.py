@@ -89,15 +89,27 @@ def _behind_barriers(program: Program, signals: Array) -> Plan:
             reached |= found
         return {NO_REQUEST if n == NO_REQUEST else ops[n] for n in reached if n == NO_REQUEST or not signals[n]}
 
+    movable = ~_polled_in_own_block(program, signals)
     for signal in np.flatnonzero(signals).tolist():
         before, after = beside(signal, "next", "request"), beside(signal, "request", "next")
-        if before != {Op.BARRIER} and after and after <= _BARRIERS and after != before:
+        if movable[signal] and before != {Op.BARRIER} and after and after <= _BARRIERS and after != before:
             deferred[signal] = True
         elif not before <= _BARRIERS:
             bare[signal] = True
     plan = Plan(edits=(DeferPastBarrier(deferred, ~between),)) if deferred.any() else Plan()
     has_neighbours = (program.launches["block_threads"] > 1).any()
     return plan.then(_new_barriers(program, bare)) if bare.any() and has_neighbours else plan
+
+
+def _polled_in_own_block(program: Program, signals: Array) -> Array:
+    """There the barrier may be what orders the flag itself, and moving the flag past it would not show as a race."""
+    blocks = pl.Series("block", blocks_of(program))
+    writes, reads = (
+        lanes.with_columns(blocks.gather(lanes["stream"]))
+        for wanted in (signals, matching(program, _POLL))
+        for lanes in [distinct(program, wanted, "stream", "addr", "request")]
+    )
+    return marked(program, writes.join(reads, on=("block", "addr"), how="semi")["request"])
 
 
 def _new_barriers(program: Program, signals: Array) -> Plan:

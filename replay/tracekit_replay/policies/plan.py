@@ -10,7 +10,7 @@ import polars as pl
 from tracekit_replay.machine import Machine
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array, Events
-from tracekit_schemas.vocabulary import Op, Order, Space
+from tracekit_schemas.vocabulary import Op, Order, Role, Space
 
 
 class Edit(Protocol):
@@ -70,6 +70,7 @@ def is_op(*ops: Op) -> pl.Expr:
 
 
 IS_GLOBAL = pl.col("space") == int(Space.GLOBAL)
+IS_LOCK = pl.col("role") != int(Role.NONE)
 IS_STRONG = pl.col("order") != int(Order.PLAIN)
 IS_WRITE = is_op(Op.STORE, Op.ATOMIC, Op.CAS)
 TOUCHES_DATA = is_op(Op.LOAD, Op.STORE, Op.ATOMIC, Op.CAS, Op.WAIT)

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from tracekit_replay.jit import compiled, inlined
+from tracekit_replay.lanes import spell_lanes
 from tracekit_replay.policies.edits.lanes import Accesses, Lanes, rewrite_lanes
 from tracekit_replay.policies.edits.rows import repeated, spliced
 from tracekit_replay.policies.plan import IS_GLOBAL, IS_STRONG, Plan, extended, is_op, matching
-from tracekit_replay.policies.survey import folded, rows_of, spelled
+from tracekit_replay.policies.survey import folded, rows_of
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array, Events, make_events
 from tracekit_schemas.vocabulary import Op
@@ -24,6 +25,8 @@ SEGMENT = np.dtype(
 )
 PIECE = np.dtype([("offset", np.int64), ("new_offset", np.int64)])
 _SIZE_BITS = 32
+_SIZE_MASK = (1 << _SIZE_BITS) - 1
+_PARTS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,9 @@ class AddressMap:
         source, nth, moved, size = _cut(self.segments, self.pieces, np.array(addr), self.sizes[request])
         return source, nth, moved, request[source].astype(np.int64) << _SIZE_BITS | size
 
+    def is_cut(self, keys: Array) -> Array:
+        return np.not_equal(keys & _SIZE_MASK, self.sizes[keys >> _SIZE_BITS])
+
     def moved(self, request: pl.Series, addr: pl.Series) -> pl.Series:
         sizes = np.minimum(self.sizes[request.to_numpy()], 1)
         return pl.Series(addr.name, _cut(self.segments, self.pieces, np.array(addr), sizes)[2])
@@ -60,7 +66,7 @@ class AddressMap:
     def _move(self, lanes: Lanes) -> Accesses:
         source, nth, addr, keys = self.parts(lanes.request, lanes.addr)
         request = lanes.request[source]
-        cut = keys & ((1 << _SIZE_BITS) - 1) != self.sizes[request]
+        cut = self.is_cut(keys)
         request[cut] = self.part_requests[np.searchsorted(self.part_keys, keys[cut])]
         return Accesses(source, nth, request, addr)
 
@@ -83,10 +89,9 @@ def moving(program: Program, segments: Array, pieces: Array, owners: Array) -> P
         np.sort(segments, order="first"), pieces, sizes, matching(program, is_op(Op.ALLOCATE)), none, none
     )
     keys = folded(_part_keys(program, move), pl.DataFrame.unique)["key"].sort().to_numpy()
-    keys = keys[keys & ((1 << _SIZE_BITS) - 1) != sizes[keys >> _SIZE_BITS]]
     if matching(program, IS_STRONG)[keys >> _SIZE_BITS].any():
         return None
-    parts = program.requests[keys >> _SIZE_BITS].with_columns(size=pl.Series(keys & ((1 << _SIZE_BITS) - 1)))
+    parts = program.requests[keys >> _SIZE_BITS].with_columns(size=pl.Series(keys & _SIZE_MASK))
     move = replace(move, part_keys=keys, part_requests=program.requests.height + np.arange(len(keys)))
     return Plan(extended(program.requests, parts), edits=(move,))
 
@@ -102,10 +107,11 @@ def _part_keys(program: Program, move: AddressMap) -> Iterator[pl.DataFrame]:
     for events in rows_of(program, move.sizes > 1):
         fan_out = move.fan_out(events)
         rows = np.flatnonzero(fan_out)
-        load = np.cumsum(fan_out[rows] * np.bitwise_count(events.mask[rows])) >> 22
+        load = np.cumsum(fan_out[rows] * np.bitwise_count(events.mask[rows])) // _PARTS_AT_ONCE
         for some in np.split(rows, np.flatnonzero(np.diff(load)) + 1):
-            for lanes in spelled(events.take(some)):
-                yield pl.DataFrame({"key": move.parts(lanes["request"].to_numpy(), lanes["addr"].to_numpy())[3]})
+            row, _, addr = spell_lanes(events.take(some))
+            keys = move.parts(events.request[some][row], addr)[3]
+            yield pl.DataFrame({"key": keys[move.is_cut(keys)]})
 
 
 @compiled

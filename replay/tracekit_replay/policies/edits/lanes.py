@@ -12,6 +12,7 @@ from tracekit_schemas.events import Array, Events, make_events
 from tracekit_schemas.vocabulary import Flag
 
 _ACCESSES_AT_ONCE = 1 << 20
+_IN_PLACE_BOUND = 4 * _ACCESSES_AT_ONCE
 
 
 class Lanes(NamedTuple):
@@ -35,12 +36,28 @@ def rewrite_lanes(events: Events, fan_out: Array, change: Callable[[Lanes], Acce
     if not fan_out.any():
         yield events
         return
+    if events.mask.max() == 1 and fan_out.sum() < _IN_PLACE_BOUND and (edited := _in_place(events, fan_out, change)):
+        yield edited
+        return
     instruction, starts, _ = instructions(events)
     touched = np.logical_or.reduceat(fan_out > 0, starts)[instruction]
     load = np.cumsum(np.where(touched, np.maximum(fan_out, 1), 0) * np.bitwise_count(events.mask))
     cuts = starts[np.flatnonzero(np.diff(load[starts] // _ACCESSES_AT_ONCE, prepend=-1))]
     for part in map(slice, cuts, [*cuts[1:], events.rows]):
         yield _rewrite(events.take(part), touched[part], change)
+
+
+def _in_place(events: Events, fan_out: Array, change: Callable[[Lanes], Accesses]) -> Events | None:
+    """The usual case on a CPU, where a row is a lane: if each stays one access, only two columns change."""
+    rows = np.flatnonzero(fan_out)
+    accesses = change(
+        Lanes(events.stream[rows], np.zeros(len(rows), np.uint8), events.request[rows], events.addr[rows])
+    )
+    if len(accesses.addr) > len(rows):
+        return None
+    request, addr = events.request.copy(), events.addr.copy()
+    request[rows], addr[rows] = accesses.request, accesses.addr
+    return make_events(*events._replace(request=request, addr=addr))
 
 
 def _rewrite(events: Events, touched: Array, change: Callable[[Lanes], Accesses]) -> Events:

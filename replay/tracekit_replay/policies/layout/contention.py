@@ -6,7 +6,7 @@ import polars as pl
 from tracekit_replay.policies.edits.address_map import relocated
 from tracekit_replay.policies.layout.ranges import separated
 from tracekit_replay.policies.layout.space import FreeSpace, homes
-from tracekit_replay.policies.plan import IS_GLOBAL, TOUCHES_DATA, Plan, Scene
+from tracekit_replay.policies.plan import IS_GLOBAL, IS_LOCK, TOUCHES_DATA, Plan, Scene, matching
 from tracekit_replay.policies.survey import folded, lanes_of
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array
@@ -62,7 +62,7 @@ class Contention:
 
     def _untyped_lines(self) -> pl.Series:
         program = self.scene.program
-        lanes = lanes_of(program, self._chosen & ~_in_regions(program))
+        lanes = lanes_of(program, self._chosen & ~in_regions(program, program.regions["name"].unique().to_list()))
         lines = (part.select(line=pl.col("addr") // self.line * self.line) for part in lanes)
         return folded(lines, pl.DataFrame.unique)["line"].sort()
 
@@ -71,6 +71,12 @@ def array_names(program: Program) -> list[str]:
     return program.regions.filter(pl.col("stride") < pl.col("size"))["name"].unique().to_list()
 
 
-def _in_regions(program: Program) -> Array:
-    named = program.symbols["region"].is_in(program.regions["name"].implode()).fill_null(False)
-    return named.gather(program.requests["symbol"]).to_numpy()
+def lock_arrays(program: Program) -> list[str]:
+    """Their other fields, such as an owner and a count, are the lock's own business."""
+    symbols = program.requests["symbol"].filter(matching(program, IS_LOCK))
+    return sorted(set(program.symbols["region"].gather(symbols)) & set(array_names(program)))
+
+
+def in_regions(program: Program, names: list[str]) -> Array:
+    """For each request, whether its symbol is in one of these regions."""
+    return program.symbols["region"].is_in(names).fill_null(False).gather(program.requests["symbol"]).to_numpy()

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tracekit_replay.policies.layout.contention import Contention, array_names
+from tracekit_replay.policies.layout.contention import Contention, array_names, lock_arrays
 from tracekit_replay.policies.layout.fields import ONE_GROUP, Groups, field_starts, restructured
 from tracekit_replay.policies.plan import Plan, Scene
 from tracekit_replay.program import Program
@@ -22,7 +22,7 @@ def pad(scene: Scene) -> Plan:
         groups = ONE_GROUP if keep_stride else _groups(contention, program, name, pairs, name in arrays)
         step = restructured(program, name, groups, unit, contention.space, keep_stride=keep_stride)
         plan = plan.then(step)
-        if step.edits and name in arrays:
+        if name in (arrays if step.edits else lock_arrays(program)):
             settled.append(name)
     return contention.finished(plan, settled, unit, f"nothing that can move shares its {unit} bytes with other data")
 
@@ -34,7 +34,7 @@ def _groups(contention: Contention, program: Program, name: str, pairs: pl.DataF
     within = pairs.filter(_SAME_ELEMENT & (pl.col("symbol") != pl.col("other_symbol")))
     if scene.where and (scene.names_data or not is_array) and not fields <= contention.symbols:
         alone = contention.symbols
-    elif is_array and not pairs.filter(_SAME_REGION & ~_SAME_ELEMENT).is_empty():
+    elif name in lock_arrays(program) or (is_array and not pairs.filter(_SAME_REGION & ~_SAME_ELEMENT).is_empty()):
         alone = set()
     else:
         alone = {*within["symbol"], *within["other_symbol"]}

@@ -4,20 +4,30 @@ import numpy as np
 import polars as pl
 
 from tracekit_replay.policies.edits.private_copies import THREAD_BITS, PrivateCopies, datum_of
+from tracekit_replay.policies.layout.contention import in_regions, lock_arrays
 from tracekit_replay.policies.layout.ranges import WIDEST_DATUM
 from tracekit_replay.policies.layout.space import FreeSpace, place_copies
-from tracekit_replay.policies.plan import IS_GLOBAL, IS_STRONG, IS_WRITE, TOUCHES_DATA, Plan, Scene, is_op, matching
+from tracekit_replay.policies.plan import (
+    IS_GLOBAL,
+    IS_LOCK,
+    IS_STRONG,
+    IS_WRITE,
+    TOUCHES_DATA,
+    Plan,
+    Scene,
+    is_op,
+    matching,
+)
 from tracekit_replay.policies.survey import distinct, folded, lanes_of, marked, successions
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array
-from tracekit_schemas.vocabulary import Op, Order, Rmw, Role
+from tracekit_schemas.vocabulary import Op, Order, Rmw
 
 _MAX_COPIES = 1 << 22
 _MAX_GATHERING_LOADS = 1 << 28
 _DATUM = TOUCHES_DATA & IS_GLOBAL & (pl.col("size") <= WIDEST_DATUM)
-_IS_LOCK = pl.col("role") != int(Role.NONE)
 _SYNCHRONISES = (
-    _IS_LOCK
+    IS_LOCK
     | is_op(Op.WAIT, Op.CAS)
     | (is_op(Op.ATOMIC) & (pl.col("rmw") == int(Rmw.EXCHANGE)))
     | pl.col("order").is_in([int(Order.ACQUIRE), int(Order.RELEASE)])
@@ -59,7 +69,7 @@ def _uses(scene: Scene, pairs: pl.DataFrame) -> pl.DataFrame:
         addresses = pl.concat([pairs["addr"], pairs["other_addr"]]).unique()
     wanted, writes = matching(program, _DATUM), matching(program, IS_WRITE)
     if not scene.where:
-        wanted = wanted & ~_lock_fields(program)
+        wanted = wanted & ~in_regions(program, lock_arrays(program))
 
     def counted(lanes: pl.DataFrame) -> pl.DataFrame:
         lanes = lanes.filter(pl.Series(whole[lanes["request"].to_numpy()]) | pl.col("addr").is_in(addresses.implode()))
@@ -68,14 +78,6 @@ def _uses(scene: Scene, pairs: pl.DataFrame) -> pl.DataFrame:
 
     parts = map(counted, lanes_of(program, wanted & (addresses.len() > 0)))
     return folded(parts, lambda part: part.group_by("addr", "request", "thread").agg(pl.col("count").sum()))
-
-
-def _lock_fields(program: Program) -> Array:
-    """The requests to arrays of locks, whose owner and count fields are part of the lock."""
-    region = program.symbols["region"].gather(program.requests["symbol"])
-    arrays = program.regions.filter(pl.col("stride") < pl.col("size"))["name"].implode()
-    locks = region.filter(matching(program, _IS_LOCK)).implode()
-    return (region.is_in(locks) & region.is_in(arrays)).fill_null(False).to_numpy()
 
 
 def _private_data(program: Program, uses: pl.DataFrame, falsely_shared: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
