@@ -31,7 +31,7 @@ def attach_counters(trace: Path, paths: Sequence[Path]) -> None:
             f"{paths[0]} has totals per launch and no addresses, so it cannot be replayed, and {trace} is no trace to "
             "attach it to: give it to `ingest` with the trace's files, or name an existing trace with -o"
         )
-    with locked(data_folder(trace)):
+    with locked(trace):
         kind, launches = read_manifest(trace)["kind"], read_table(trace, "launches")
         content = io.BytesIO()
         measured = merged(read_table(trace, "measured"), paths, launches, kind)

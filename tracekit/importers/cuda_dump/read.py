@@ -1,3 +1,4 @@
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,5 +37,7 @@ def read(paths: Sequence[Path], writer: TraceWriter) -> None:
     if (unended := convert(records, log, writer)) and not log.totals["capped"]:
         writer.skip("warps whose records stop before their end", unended, Severity.DATA_LOSS)
         lost.append(f"The records of {counted(unended, 'warp')} stop before their end.")
+    for sentence in lost:
+        logging.getLogger("tracekit").warning(sentence)
     if lost:
         writer.blind[Blind.DROPPED] = " ".join([*lost, writer.blind.get(Blind.DROPPED, "")]).strip()
