@@ -20,6 +20,8 @@ SAVED_FORMS = {
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons": "sep=;\n" + CLEAN.replace("f(x; y)", '"f(x; y)"').replace(",", ";"),
     "spaces": CLEAN.replace(",", " , "),
+    "spaces and quotes": CLEAN.replace("f(x; y)", ' "f(x; y)" ').replace("load", ' "load"'),
+    "odd column names": CLEAN.replace("site\n", "site,*,^a.*$\n"),
     "case": CLEAN.replace("thread,op,addr", "Thread,OP,Addr").replace("load", "Load").replace("0x", "0X"),
     "title and gaps": "My trace, run 2\n,,,,\n" + CLEAN.replace("\n", "\n\n,,,,\n"),
     "unnamed columns": "".join(f"{n or ''},{line},,\n" for n, line in enumerate(CLEAN.splitlines())),
@@ -27,7 +29,7 @@ SAVED_FORMS = {
     "no last line end": CLEAN.rstrip(),
     "json lines": '{"thread":0,"op":"load","addr":"0x1000","size":8,"site":"a.c:1"}\n\n'
     '{"thread":1,"Op":"store","addr":18446744073709551608,"size":null,"site":"f(x; y)"}\n'
-    '{"thread":1,"op":"fence","site":"a.c:3"}',
+    '{"thread":1,"op":"fence","site":"a.c:3","^a$":1}',
 }
 
 

@@ -1,6 +1,7 @@
 """Delimited tables as spreadsheets save them and people type them."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -88,6 +89,14 @@ def _whole_rows(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         raise open_row.error(0, "a quotation mark is never closed: the file is cut off, or the cell needs quoting")
 
 
+def _unpadded(data: bytes, separator: str) -> bytes:
+    """The parser knows a quoted cell only if no space stands outside its quotes."""
+    if b' "' not in data and b'" ' not in data:
+        return data
+    edge = re.escape(separator.encode()) + rb"\n"
+    return re.sub(rb'(?<![^%s]) *("(?:[^"]|"")*+") *(?=[%s])' % (edge, edge), rb"\1", data)
+
+
 def _rows(chunk: Chunk, header: Header) -> pl.DataFrame:
     try:
         text = chunk.data.decode()
@@ -101,7 +110,7 @@ def _rows(chunk: Chunk, header: Header) -> pl.DataFrame:
     ruler = header.separator.join("x" * len(names)).encode() + b"\n"
     try:
         rows = pl.read_csv(
-            ruler + chunk.data,
+            ruler + _unpadded(chunk.data, header.separator),
             separator=header.separator,
             new_columns=names,
             has_header=False,
@@ -122,4 +131,6 @@ def _rows(chunk: Chunk, header: Header) -> pl.DataFrame:
     if rows[_SURPLUS].null_count() < rows.height:
         first = rows.drop_nulls(_SURPLUS)[LINE][0]
         raise line_error(chunk.path, first, f"more cells than the header's {width}: quote text that holds a separator")
-    return rows.select(*filter(None, header.names), LINE).filter(pl.any_horizontal(cell.is_not_null()))
+    # By position, since Polars takes a name like `*` for a pattern.
+    named = pl.nth([place for place, name in enumerate(header.names) if name])
+    return rows.select(named, LINE).filter(pl.any_horizontal(cell.is_not_null()))

@@ -106,7 +106,7 @@ def _match_keys(path: Path, rows: pl.DataFrame, names: list[str]) -> tuple[dict[
     known: dict[str, str] = {}
     others: list[str] = []
     for name in names:
-        line = rows[LINE][rows[name].is_not_null().arg_max() or 0]
+        line = rows[LINE][rows.get_column(name).alias("cell").is_not_null().arg_max() or 0]
         matched, unknown = _match([name] if name.strip().lower() == "op" else [name, "op"], f"{path}:{line}")
         known |= {name: matched[name]} if name in matched else {}
         others += unknown
