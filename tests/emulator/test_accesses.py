@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tracekit
 from tests.emulator.spelled import emulated, instructions, lanes_of, spelled
+from tracekit.emulator import kernel
 from tracekit_schemas.vocabulary import Blind, DataType, Flag, Form, Hint, Memory, Op, Order, Rmw, Scope, Space
 
 
@@ -138,3 +140,15 @@ def test_a_launch_follows_the_last_on_its_queue_and_those_named():
         emu.launch(1, 1, device=1, after=[first, other]).load(x[0])
 
     assert emulated(pipeline).launches["after"].to_list() == [[], [], [0], [0, 1]]
+
+
+def test_unrolled_loads_overlap_unless_each_depends_on_the_last(tmp_path):
+    @kernel
+    def chase(emu, dependent=False):
+        x, t = emu.buffer("x", 16, stride=4096), emu.launch(1, 1)
+        for i in t.unroll(16):
+            t.load(x[i], dependent=dependent)
+
+    traces = (tracekit.emulate(chase, tmp_path / text, settings={"dependent": text}) for text in ("false", "true"))
+    together, chained = (tracekit.replay(trace, check=False)[0].time_ns for trace in traces)
+    assert chained - together > 15 * 150  # no trip to an H100's L2 is shorter than 150 ns

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -126,6 +126,13 @@ class Buffer:
             raise TracekitError(f"{allocation.name} has shape {allocation.shape}, so it takes one index for each axis")
         checked = tuple(integers(one, f"the index of {allocation.name}") for one in indices)
         return Place(replace(self._reference, index=checked))
+
+    def __setitem__(self, _index: object, _value: object) -> NoReturn:
+        raise TracekitError("a buffer holds no data: write t.store(BUFFER[INDEX])")
+
+    def __iter__(self) -> NoReturn:
+        """Python would otherwise index it for ever, since bounds are checked only at an access."""
+        raise TracekitError("a buffer holds no data to loop over: loop over its indices")
 
     def on(self, device: ArrayLike) -> "Buffer":
         """The copy on that device, which may differ from thread to thread."""

@@ -23,6 +23,12 @@ _LIBRARIES = (
     str(Path(np.__file__).parents[1]),
     sysconfig.get_path("purelib"),
 )
+# What Python says of habits from CUDA and NumPy, and what to write instead.
+_HABITS = {
+    "truth value of an array": "this condition differs by thread: use .where(CONDITION), with & or | to join conditions",
+    "output array is read-only": "thread indices cannot change in place: write i = i + n",
+    "'Threads' object does not support the context": "where() returns threads: write some = t.where(CONDITION)",
+}
 
 
 class LocatedError(TracekitError):
@@ -54,8 +60,7 @@ def _describe(error: BaseException, file: str) -> str:
     ]
     places = list(dict.fromkeys(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames)))
     what = str(error) if isinstance(error, TracekitError) else f"{type(error).__name__}: {error}".removesuffix(": ")
-    if "truth value of an array" in what:
-        what = "this condition differs from thread to thread: use .where(CONDITION), and & or | to join conditions"
+    what = next((advice for sign, advice in _HABITS.items() if sign in what), what)
     callers = f" (called from {', '.join(places[1:4])})" if len(places) > 1 else ""
     return f"{places[0] if places else Path(file).name}: {what}{callers}"
 

@@ -23,7 +23,11 @@ def emulate(
     from tracekit.cli.captured import finish_capture
     from tracekit.emulator import run
     from tracekit.emulator.parameters import split_settings
+    from tracekit_replay.machine import load_machine
 
+    # A mistyped machine should not wait for the emulation.
+    for spec in machines or []:
+        load_machine(spec)
     # What a kernel prints is no part of the result.
     with redirect_stdout(sys.stderr):
         trace = run.emulate(kernel, output, settings=split_settings(settings or []), force=force)
