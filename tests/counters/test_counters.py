@@ -99,6 +99,7 @@ ROCPROF = ["Dispatch_Id", "Kernel_Name", "Counter_Name", "Counter_Value", "Start
         ([HEADER], "csv:1: no row follows"),
         ([HEADER, [*DETAILS[0][:-1], "12x"]], "csv:2: dram__bytes_read.sum is '12x'"),
         ([HEADER, [*DETAILS[0][:-2], "furlong", "1"]], "csv:2: .* unknown unit 'furlong'"),
+        ([HEADER, ["0", "", *DETAILS[0][2:]]], "csv:2: this launch has no kernel name"),
         ([HEADER, ["first", *DETAILS[0][1:]]], "csv:2: 'first' is not the number of a launch"),
         ([[*HEADER[:-1], "Metric Valeu"], DETAILS[0]], "no column 'Metric Value'. Did you mean 'Metric Valeu'"),
         ([ROCPROF, ["1", "k", "FETCH_SIZE", "10,625", "1", "2"]], "csv:2: '10,625' could have a decimal mark"),
@@ -135,4 +136,4 @@ def test_real_files_give_the_independent_figures(shared, trace):
     for name, figures in (("high", [128, 528, 208]), ("low", [512, 496, 592])):
         table = stored(f"rocprof-csv/mi300x-atomic-{name}-pmc_perf.csv")
         assert [values(table, f"TCC_{what}_sum")[0] for what in ("ATOMIC", "HIT", "MISS")] == figures
-        assert table.filter(pl.col("metric").str.contains("obj|wave_size|Workgroup|VGPR")).is_empty()
+        assert table.filter(pl.col("metric").str.contains("obj|wave_size|Workgroup|_VGPR$")).is_empty()

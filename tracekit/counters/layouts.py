@@ -37,6 +37,8 @@ def read_metrics(path: Path) -> pl.DataFrame:
 
     number, kernel = column(next(name for name in _LAUNCH_IDS if name in names)), column("Kernel Name")
     first = rows.head(1)
+    for line in rows.filter(kernel.is_null(), number.str.contains("^[0-9]+$"))[LINE]:
+        raise line_error(path, line, "this launch has no kernel name")
     # The profiled program and the profiler may print more, and joined files repeat the header.
     rows = rows.filter(kernel.is_not_null() & (kernel != names["kernelname"]))
     rows = rows.with_columns(id=number.str.replace(r"[.,]0+$", "").str.replace_all(",", ""), kernel=kernel)

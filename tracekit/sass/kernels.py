@@ -3,14 +3,14 @@
 import re
 from functools import cache
 
-import cxxfilt
-
 _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|<unnamed>|\bunnamed>)::")
 _INNERMOST = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 
 
 @cache
 def signature(name: str) -> str:
+    import cxxfilt  # it searches for the C++ library as it loads
+
     try:
         return str(cxxfilt.demangle(name))
     except (cxxfilt.Error, ValueError):
