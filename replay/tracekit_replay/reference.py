@@ -26,7 +26,7 @@ class _Reference(types.Type):  # type: ignore[misc]
         return _Reference(member) if isinstance(member, types.BaseNamedTuple) else member
 
 
-@register_model(_Reference)  # type: ignore[untyped-decorator]
+@register_model(_Reference)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, reference: _Reference) -> None:
         super().__init__(manager, reference, manager.lookup(reference.target).get_value_type().as_pointer())

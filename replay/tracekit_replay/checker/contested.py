@@ -11,6 +11,7 @@ from tracekit_replay.bits import count_bits, lowest_bit
 from tracekit_replay.checker.layout import Layout, nearness, scope_for
 from tracekit_replay.checker.table import SLOT, Table, add, new_table, wide
 from tracekit_replay.jit import compiled, inlined
+from tracekit_replay.lanes import lane_address
 from tracekit_replay.program import Program
 from tracekit_replay.progress import stage
 from tracekit_schemas.events import Array, Events
@@ -51,7 +52,7 @@ class Survey(NamedTuple):
 
     @property
     def hands_over(self) -> Array:
-        return self.handovers == _SIGNAL | _OBSERVER  # type: ignore[no-any-return]
+        return np.asarray(self.handovers == _SIGNAL | _OBSERVER)
 
 
 def survey(program: Program, layout: Layout, meanings: Array, budget: int) -> Survey:
@@ -83,7 +84,7 @@ def space_of(stream: Any, meaning: Any) -> int:
 @inlined
 def address_of(addr: Any, stride: int, mask: Any, lane: int) -> int:
     """Signed, like every address in the checker."""
-    return wide(addr) + stride * (lane - lowest_bit(mask))
+    return wide(lane_address(addr, stride, mask, lane))
 
 
 @inlined
@@ -159,4 +160,4 @@ def _note(
     use.written |= touched * meaning.writes
     use.seen = seen
     contested = seen & _CONFLICT == _CONFLICT and seen & _UNMATCHED != 0
-    return CONTESTED * contested | SIGNALLED * (seen & _HANDOVER == _HANDOVER)
+    return wide(CONTESTED * contested | SIGNALLED * (seen & _HANDOVER == _HANDOVER))

@@ -78,7 +78,8 @@ class Log:
 
     def _latest_reads(self, threads: range, now: int) -> Array:
         found = self._of(threads)
-        return found[(found < now) & self._meanings["observes"][self._entries["request"][found]]][::-1][:MOST_READS]
+        reads: Array = found[(found < now) & self._meanings["observes"][self._entries["request"][found]]]
+        return reads[::-1][:MOST_READS]
 
     def _access(self, index: int) -> Access:
         request, first, lanes, time = self._entries[["request", "first", "lanes", "time"]][index].item()
@@ -138,10 +139,10 @@ class Log:
         """The writes of a flag, up to the one that a read saw."""
         entry = self._entries[read]
         low, high = np.searchsorted(self._flags, entry["addr"]), np.searchsorted(self._flags, entry["addr"], "right")
-        writes = self._by_flag[low:high]
+        writes: Array = self._by_flag[low:high]
         if self._meanings["op"][entry["request"]] == Op.WAIT:
-            return writes[self._entries["ordinal"][writes] <= entry["ordinal"]]
-        return writes[writes < read]
+            return writes[: np.count_nonzero(self._entries["ordinal"][writes] <= entry["ordinal"])]
+        return writes[: np.searchsorted(writes, read)]
 
     def _request(self, found: Array) -> int | None:
         return int(self._entries["request"][found[0]]) if len(found) else None

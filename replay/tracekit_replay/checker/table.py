@@ -69,7 +69,7 @@ def add(table: Table, space: int, key: int) -> int:
     slot, bucket = table.slots[index], _bucket(table, space, key)
     slot.key, slot.space, slot.next, slot.count, slot.item = key, space, table.buckets[bucket], 0, 0
     table.buckets[bucket] = index
-    return index
+    return wide(index)
 
 
 @step
