@@ -154,3 +154,23 @@ def test_a_wide_access_is_counted_once():
     paper.write(make_events(writer, paper.request(Op.STORE), DATA + 4 * np.arange(1000)))
     paper.row(reader, "load", DATA, 4000)
     assert [row["accesses"] for row in rows(paper.check())] == [1]
+
+
+def test_data_written_after_its_flag_is_told_so():
+    paper = Paper("cpu")
+    sender, receiver = paper.threads(2)
+    paper.row(sender, "store", FLAG, order="release", at="a.c:1")
+    paper.row(sender, "store", DATA, at="a.c:2")
+    paper.row(receiver, "load", FLAG, order="acquire")
+    paper.row(receiver, "load", DATA)
+    assert rows(paper.check())[0]["reason"].startswith("the store at a.c:2 comes after the signal or unlock at a.c:1")
+
+
+def test_the_hand_over_is_found_when_the_reader_got_there_first():
+    paper = Paper()
+    signaller, laggard, receiver, _ = paper.grid(2, 2)
+    paper.row(signaller, "store", FLAG, order="release")
+    paper.row(receiver, "wait", FLAG, value=1, order="acquire")
+    paper.row(receiver, "load", DATA)
+    paper.row(laggard, "store", DATA)
+    assert missing(paper.check()) == {"barrier-before-release"}

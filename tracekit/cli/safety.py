@@ -9,6 +9,8 @@ from tracekit.runs.run import BASELINE, Run
 from tracekit.wording import counted, sentence, verdict_words, visibility_words
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from tracekit.analysis.check import Check
 
 MOST_SHOWN = 8
@@ -20,25 +22,36 @@ def print_check(result: "Check") -> None:
         ("policy", "machine", "verdict", "visibility"),
         [(run.policy, run.machine, verdict_words(run), visibility_words(run)) for run in result.runs],
     )
-    # The memory model is the same on every machine, so each policy's races are shown once.
-    for run in {run.policy: run for run in result.runs}.values():
-        _print_pairs("Races", "races", run, "", result.races.filter(policy=run.policy, machine=run.machine).to_dicts())
+    # The memory model is the same on every machine, so the races are those of the first.
     for run in result.runs:
-        rows = result.stale_reads.filter(policy=run.policy, machine=run.machine).to_dicts()
-        _print_pairs("Stale reads", "stale_reads", run, f" on {run.machine}", rows)
+        if run.machine == result.runs[0].machine:
+            _print_run("Races", "races", result.races, run)
+    for run in result.runs:
+        _print_run(f"Stale reads on {run.machine}", "stale_reads", result.stale_reads, run)
     if result.passed:
         say("\nNo race and no stale read in this execution. Other inputs and schedules may take other paths.")
     print_caveats(result.runs)
 
 
-def _print_pairs(title: str, view: str, run: Run, where: str, rows: Sequence[Row]) -> None:
-    new = [row for row in rows if row["added"] or run.policy == BASELINE]
-    if new:
+def _print_run(title: str, view: str, table: "pl.DataFrame", run: Run) -> None:
+    """Of a policy: what it adds, and what it leaves for a reason that the baseline's rows do not give."""
+    rows, baseline = (table.filter(policy=policy, machine=run.machine).to_dicts() for policy in (run.policy, BASELINE))
+    if run.policy == BASELINE:
+        _print_pairs(title, view, rows)
+        return
+    told = {row["reason"] for row in baseline}
+    left = [row for row in rows if not row["added"] and row["reason"] not in told]
+    _print_pairs(f"{title} that {run.policy} adds", view, [row for row in rows if row["added"]])
+    _print_pairs(f"{title} that {run.policy} leaves", view, left)
+
+
+def _print_pairs(title: str, view: str, rows: Sequence[Row]) -> None:
+    if rows:
         say()
-        say(f"{title}{where}" + ("" if run.policy == BASELINE else f" that {run.policy} adds"), bold=True)
+        say(title, bold=True)
     # Launches of one kernel repeat each other's faults.
     groups: dict[tuple[Any, ...], list[Row]] = {}
-    for row in new:
+    for row in rows:
         groups.setdefault(tuple(row[key] for key in ("site", "op", "other_site", "other_op", "symbol")), []).append(row)
     for number, group in enumerate(list(groups.values())[:MOST_SHOWN], 1):
         row, accesses = group[0], counted(sum(row["accesses"] for row in group), "access", "accesses")

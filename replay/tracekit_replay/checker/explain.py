@@ -1,5 +1,6 @@
 """Each finding as a row of its table."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -61,8 +62,7 @@ class Explainer:
         elif self._meanings["strong"][[earlier.request, later.request]].all():
             handover, faults = None, [self._faults.of_atomics(earlier, later, scope)]
         elif not faults:
-            same_warp = self._stream(earlier) == self._stream(later)
-            handover, faults = None, [self._faults.of_strangers(earlier, later, scope, same_warp)]
+            handover, faults = None, [self._unlinked(earlier, later, scope, log)]
         return {
             "request": earlier.request,
             "other_request": later.request,
@@ -97,17 +97,25 @@ class Explainer:
         return min(misses, key=lambda miss: (miss[0] == 0, miss[0]), default=(0, None, []))[1:]
 
     def _find_routes(self, earlier: Access, later: Access, logged: int, log: Log) -> list[Route]:
-        """Through one flag, or failing that through two with a third thread between them."""
+        """Through one flag, or else through two with a third thread between them, or else the other way round."""
 
         def hops(start: Access, end: Access, until: int) -> list[Handover]:
             return list(log.handovers(start, end, until, *self._parties(start, end)))
 
-        return [(hop,) for hop in hops(earlier, later, logged)] or [
-            (first, second)
-            for relayed, then in islice(log.sources(self._parties(earlier, later)[1], logged), MOST_RELAYS)
-            for first in hops(earlier, relayed, then)[:1]
-            for second in hops(first.receiver.flag, later, logged)[:1]
-        ]
+        def relays() -> Iterator[Route]:
+            for relayed, then in islice(log.sources(self._parties(earlier, later)[1], logged), MOST_RELAYS):
+                for first in hops(earlier, relayed, then)[:1]:
+                    yield from ((first, second) for second in hops(first.receiver.flag, later, logged)[:1])
+
+        direct: list[Route] = [(hop,) for hop in hops(earlier, later, logged)]
+        return direct or list(relays()) or [(hop,) for hop in hops(later, earlier, log.length_at(earlier))]
+
+    def _unlinked(self, earlier: Access, later: Access, scope: Scope, log: Log) -> Fault:
+        if len(self._rows) < MOST_TRACED and (self._kind == "cpu" or scope > Scope.BLOCK):
+            for sender, receiver in ((earlier, later), (later, earlier)):
+                if (flag := log.early_flag(sender, self._parties(sender, receiver)[1])) is not None:
+                    return self._faults.of_early_flag(sender, flag)
+        return self._faults.of_strangers(earlier, later, scope, self._stream(earlier) == self._stream(later))
 
     def _parties(self, earlier: Access, later: Access) -> tuple[range, range]:
         """Who may signal and wait for each: its block, or itself alone where a barrier would have done."""

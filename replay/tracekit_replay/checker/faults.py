@@ -46,6 +46,10 @@ class Faults:
             return Fault(Missing.ATOMIC_SCOPE, self._falls_short([narrow], scope))
         return Fault(Missing.ATOMICITY, "both are atomic, but they do not cover the same bytes")
 
+    def of_early_flag(self, access: Access, flag: int) -> Fault:
+        words = f"{self._name(access.request)} comes after the signal or unlock at {self._sites[flag]}"
+        return Fault(Missing.SYNCHRONISATION, f"{words}, and nothing later orders it with the other thread")
+
     def of_strangers(self, earlier: Access, later: Access, scope: Scope, same_warp: bool) -> Fault:
         """Of two accesses with no flag between them."""
         first, second = self._name(earlier.request), self._name(later.request)

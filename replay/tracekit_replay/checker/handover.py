@@ -76,6 +76,20 @@ class Log:
             for write in self._writes_seen(read)[-1:]:
                 yield self._access(write), write + self.forgotten
 
+    def length_at(self, access: Access) -> int:
+        """Of the log, when the access's warp last added to it before the access."""
+        return self._last_before(access) + 1 + self.forgotten
+
+    def early_flag(self, access: Access, receivers: range) -> int | None:
+        """The request of a flag that `receivers` read, if writing it was the warp's last step before the access."""
+        last = self._last_before(access)
+        if last < 0 or not self._meanings["writes"][self._entries["request"][last]]:
+            return None
+        reads = self._of(receivers)
+        reads = reads[(reads > last) & self._meanings["observes"][self._entries["request"][reads]]]
+        read = self._entries["addr"][last] in self._entries["addr"][reads]
+        return int(self._entries["request"][last]) if read else None
+
     def _latest_reads(self, threads: range, now: int) -> Array:
         found = self._of(threads)
         reads: Array = found[(found < now) & self._meanings["observes"][self._entries["request"][found]]]
