@@ -25,7 +25,7 @@ _LIBRARIES = (
 )
 # What Python says of habits from CUDA and NumPy, and what to write instead.
 _HABITS = {
-    "truth value of an array": "this condition differs by thread: use .where(CONDITION), with & or | to join conditions",
+    "truth value of an array": "this condition differs by thread: use .where(CONDITION), and join with & or |",
     "output array is read-only": "thread indices cannot change in place: write i = i + n",
     "'Threads' object does not support the context": "where() returns threads: write some = t.where(CONDITION)",
 }

@@ -22,7 +22,7 @@ def lead_up(spec: Any, ledger: Ledger, warp: Any, row: Any, request: Any, scatte
     """
     loops = warp.sites & request.site != 0
     warp.sites = request.site if loops else warp.sites | request.site
-    uses_loads = row.flags & _AWAITS_LOADS != 0 if spec.has_dependencies else loops
+    uses_loads = row.flags & _AWAITS_LOADS != 0 or (loops and not spec.has_dependencies)
     if uses_loads or request.awaits or warp.load_bytes >= spec.lane_load_bytes:
         clock = await_loads(ledger, warp, clock)
     warp.work = row.work
