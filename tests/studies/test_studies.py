@@ -75,7 +75,9 @@ def test_warp_put_is_printed_with_both_verdicts_in_every_row_and_written_as_a_pa
     assert " 4,096 " in rows["barrier-only"] and " 3,968 " in rows["fence-first"]
     assert max(map(len, outcome.out.splitlines())) <= 80
     page = (tmp_path / "put.html").read_text()
-    assert page.index("The cheapest safe signal is correct") < page.index("What differs") < page.index("leader.atomic")
+    assert (
+        page.index("The cheapest safe way is signal=correct") < page.index("What differs") < page.index("leader.atomic")
+    )
     assert "give --force" in cli("study", "warp-put", "-o", "put.html").err
 
 

@@ -33,7 +33,7 @@ def study_page(study: Study, detailed: list[StudyRun], trace: Path, jobs: int | 
         Card("The sections below describe one of the traces", ["These make it again."], command=f"{made}\n{commands}"),
     ]
     sections = [
-        Section("The question", [Text(study.question), Bullets(study.answer[1:])]),
+        Section("The question", [Text(study.question), Heading("What the runs show"), Bullets(study.answer[1:])]),
         Section("The variants", variants),
         Section("Beside what was reported", reported),
         Section("Notes on the runs", repeat),

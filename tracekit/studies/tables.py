@@ -12,12 +12,12 @@ from tracekit.wording import byte_size, duration, percent
 
 _COUNT = "{:,.0f}".format
 FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "l2_writebacks": ("wb", _COUNT),
-    "l2_invalidates": ("inv", _COUNT),
+    "l2_writebacks": ("write-backs", _COUNT),
+    "l2_invalidates": ("invalidates", _COUNT),
     "cas_retries": ("retries", _COUNT),
     "flush_ns": ("flushing", duration),
-    "false_sharing_hits": ("false", _COUNT),
-    "true_sharing_hits": ("true", _COUNT),
+    "false_sharing_hits": ("false hits", _COUNT),
+    "true_sharing_hits": ("true hits", _COUNT),
     "bytes_added": ("added", byte_size),
     "link_bytes": ("link", byte_size),
     "unordered_stores": ("unordered", _COUNT),

@@ -19,7 +19,7 @@ BYPASS, BYPASS_NT, BYPASS_ALL, CHEAP = (
     "bypass-stores+bypass-loads",
     "cheap-fence",
 )
-NO_FENCE, GOAL = "bypass-stores+drop-fences", "bypass both, cheap-fence"
+NO_FENCE, GOAL = "bypass, no fence", "bypass both, cheap-fence"
 DIFFERENCES = [
     "The reported gain is a mean over message sizes, on GPUs that are not named, and no raw data was posted.",
     "The model runs 1 MiB a rank on 2 channels with a 64 KiB FIFO. RCCL's FIFO is 4 MiB, so it fences 64 times less "
@@ -35,15 +35,13 @@ DIFFERENCES = [
 def investigate(lab: Lab) -> Conclusion:
     fence = sql(lab.trace({}), "SELECT DISTINCT site FROM events WHERE op = 'fence'").item()
     system = f"order=release@{fence}+scope=system@{fence}"
-    policies = {policy: policy for policy in ("baseline", BYPASS, BYPASS_NT, BYPASS_ALL, CHEAP, NO_FENCE)}
-    on_uncached = {label: {"policy": policy} for label, policy in (policies | {"system fence": system}).items()}
+    policies = {policy: policy for policy in ("baseline", BYPASS, BYPASS_NT, CHEAP)}
+    policies |= {"bypass both": BYPASS_ALL, NO_FENCE: f"{BYPASS}+drop-fences", "system fence": system}
+    on_uncached = {label: {"policy": policy} for label, policy in policies.items()}
     on_cached = {"device fence": "", "system fence": f"+{system}", CHEAP: f"+{CHEAP}", GOAL: f"+{BYPASS_ALL}+{CHEAP}"}
     cached_variants = {label: {"policy": f"memory=cached@fifo{rest}"} for label, rest in on_cached.items()}
-    uncached = [
-        lab.compare("L2 write-backs and invalidates with an uncached FIFO", machine, on_uncached, _flushes)
-        for machine in MACHINES
-    ]
-    cached = [lab.compare("The same with a cached FIFO", machine, cached_variants, _flushes) for machine in MACHINES]
+    uncached = [lab.compare("Uncached FIFO", machine, on_uncached, _flushes) for machine in MACHINES]
+    cached = [lab.compare("Cached FIFO", machine, cached_variants, _flushes) for machine in MACHINES]
     main = {label: on_uncached[label] for label in ("baseline", BYPASS, BYPASS_NT, CHEAP)}
     large = lab.compare(
         "Two ranks with RCCL's 4 MiB FIFO",

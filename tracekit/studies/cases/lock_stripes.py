@@ -33,12 +33,12 @@ def investigate(lab: Lab) -> Conclusion:
     mutexes, stripes = (
         lab.compare(title, MACHINE, PROBE, _sharing, workload=workload, iterations=ITERATIONS)
         for title, workload in (
-            ("Sharing hits on set mutexes", "l2-probe"),
-            ("Sharing hits on stripes", "sparse-probe"),
+            ("Probe of the set mutexes", "l2-probe"),
+            ("Probe of the page stripes", "sparse-probe"),
         )
     )
     padding: dict[str, Variant] = {"packed": {}, "pad": {"policy": "pad@set_locks+pad@stripes"}}
-    gather = lab.compare("Sharing hits in the gather", MACHINE, padding, _sharing, workload="gather")
+    gather = lab.compare("The gather", MACHINE, padding, _sharing, workload="gather")
 
     def false(runs: Runs, label: str) -> str:
         return f"{runs[label].counters['false_sharing_hits']:,}"

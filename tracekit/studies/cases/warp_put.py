@@ -50,13 +50,13 @@ def investigate(lab: Lab) -> Conclusion:
     found, safe = warp[FOUND], [run for run in warp.values() if run.verdict == "safe"]
     repair, costs = "No way to signal is safe.", "there is none"
     if best := min(safe, key=lambda run: run.time_ns, default=None):
-        repair = f"The cheapest safe signal is {best.variant}, which {change(best)}."
-        costs = listing(f"{run.variant} adds {duration(run.figures['extra_ns'])} a put" for run in safe)
+        repair = f"The cheapest safe way is signal={best.variant}, which {change(best)}."
+        costs = listing(f"signal={run.variant} adds {duration(run.figures['extra_ns'])} a put" for run in safe)
     moved = listing(dict.fromkeys(byte_size(run.counters["link_bytes"]) for run in unrolled.values()))
     answer = [
-        f"As found, the put's verdict is {found.verdict}: {left(found)} data stores are not ordered before the "
+        f"As found, the verdict is '{found.verdict}': {left(found)} data stores are not ordered before the "
         f"receiver's loads. The reviewer's release add leaves {left(warp[REVIEWERS])}. {repair}",
-        f"Of the safe signals, {costs}. A barrier must put the other lanes' stores before "
+        f"Of the safe ways, {costs}. A barrier must put the other lanes' stores before "
         "lane 0's release, the release must come before the add or be part of it, and it must have system scope.",
         f"Where one thread makes the whole put, the reviewer's fix leaves {left(thread[REVIEWERS])} stores unordered: "
         f"its verdict is {thread[REVIEWERS].verdict}.",
