@@ -67,12 +67,15 @@ def test_output_and_status_are_the_compilers_own(cli, project, words):
 
 
 @needs_compiler
-@pytest.mark.parametrize("options", [[], ["-flto"], ["-static"], ["-no-pie", "-fdata-sections", "-Wl,--gc-sections"]])
+@pytest.mark.parametrize(
+    "options", [[], ["-flto"], ["-static"], ["-s"], ["-no-pie", "-fdata-sections", "-Wl,--gc-sections"]]
+)
 def test_addresses_are_those_of_the_ordinary_build(project, options):
     for compile_with, program in ((lambda *words: run("cc", *words), "ordinary"), (cc, "app")):
         compile_with("-O2", *options, "-c", "main.c", "library.c")
         run("gcc-ar", "rcs", "libbump.a", "library.o")
-        compile_with("-O2", *options, "main.o", "-L.", "-lbump", "-o", program)
+        kept = [option for option in options if option != "-s" or program == "app"]  # nm needs symbols
+        compile_with("-O2", *kept, "main.o", "-L.", "-lbump", "-o", program)
     ordinary, stored = addresses_by_nm("ordinary"), stored_to("./app")
     kept = {(name, address) for name, address in stored if name in dict(ordinary)}  # -flto removes some
     assert {"calls", "first", "second"} <= set(dict(kept))
@@ -109,6 +112,23 @@ def test_a_shared_library_is_recorded(project, main_is_instrumented):
     (cc if main_is_instrumented else lambda *words: run("cc", *words))("main.c", "./libbump.so", "-o", "app")
     stores = rows(tracekit.record("./app")).filter(op="store", function="bump")
     assert {("library.c:4", "in_library"): 1}.items() <= counts(stores, "at", "data").items()
+
+
+@needs_compiler
+def test_a_librarys_struct_that_the_program_uses_directly_has_its_fields(project):
+    Path("limits.c").write_text("struct limits { int low, high; } limits;")
+    Path("user.c").write_text("extern struct limits { int low, high; } limits; int main(void) { limits.high = 1; }")
+    cc("-fPIC", "-shared", "limits.c", "-o", "liblimits.so")
+    cc("user.c", "./liblimits.so", "-o", "app")
+    assert set(dict(stored_to("./app"))) == {"limits.high"}
+
+
+@needs_compiler
+def test_an_object_left_from_an_ordinary_build_is_reported(project, caplog):
+    run("cc", "-c", "library.c")
+    cc("main.c", "library.o", "-o", "app")
+    tracekit.record("./app")
+    assert "missing from the trace: library.c. Clean" in caplog.text
 
 
 @needs_compiler

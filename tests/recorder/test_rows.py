@@ -58,6 +58,44 @@ def test_a_spin_is_one_wait_for_the_write_that_ends_it(recorded):
     assert counts(spins, "op", "data", "order", "value") == {("wait", "go", Order.ACQUIRE, 1): 2}
 
 
+def test_a_queues_waits_are_folded_from_the_first(tmp_path):
+    program = build_text(
+        """#include <pthread.h>
+        #include <unistd.h>
+        _Atomic int head, tail;
+        void *consume(void *unused) {
+            for (int n = 0; n < 20; n++) {
+                while (head == tail) continue;
+                head++;
+            }
+            return unused;
+        }
+        int main(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, consume, 0);
+            for (int n = 0; n < 20; n++) usleep(500), tail++;
+            return pthread_join(thread, 0);
+        }""",
+        tmp_path,
+    )
+    polls = rows(tracekit.record(program, tmp_path / "trace")).filter(at="app.c:6", data="tail")
+    assert 20 <= len(polls) <= 20 * 3  # a wait keeps its first pass and its last, which may be split
+
+
+def test_a_conditional_cas_loop_is_not_taken_for_an_add(tmp_path):
+    program = build_text(
+        """_Atomic int highest;
+        int main(void) {
+            for (int n = 0; n < 20; n++)
+                for (int seen = highest; seen < n / 2 && !__atomic_compare_exchange_n(&highest, &seen, n / 2, 0, 5, 5);)
+                    continue;
+        }""",
+        tmp_path,
+    )
+    updates = rows(tracekit.record(program, tmp_path / "trace")).filter(op="atomic")
+    assert counts(updates, "rmw") == {Rmw.UNKNOWN: 9}
+
+
 def test_a_loop_that_reads_data_until_told_to_stop_is_not_a_spin(tmp_path):
     program = build_text(
         """#include <pthread.h>

@@ -37,6 +37,18 @@ class DebugInfo:
                 return entry
         return self._indexed_variables.get(address)
 
+    def declaration_of(self, symbol: str) -> Entry | None:
+        """For a library's variable that the linker has copied into the program."""
+        name = symbol.encode() + b"\0"
+        strings = self._info.debug_str_sec.stream.getvalue() if self._info and self._info.debug_str_sec else b""
+        position = strings.find(name)
+        for pattern in (name, position.to_bytes(4, "little")) if position > 0 else (name,):
+            for entry in self._entries_holding(pattern):
+                linked_as = value_of(entry, "DW_AT_linkage_name") or value_of(entry, "DW_AT_name")
+                if entry.tag == "DW_TAG_variable" and value_of(entry, "DW_AT_external") and linked_as == name[:-1]:
+                    return entry
+        return None
+
     def scopes_at(self, pc: int) -> list[Entry]:
         """The function that holds `pc`, then the blocks and inlined calls within it, outermost first."""
         functions = self._elf.functions

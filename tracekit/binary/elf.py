@@ -58,6 +58,11 @@ class Elf:
     def imports(self) -> set[str]:
         return {symbol.name for _, defined, symbol in self._symbols if not defined}
 
+    def sources_without(self, marks: tuple[str, ...]) -> list[str]:
+        """The source files that were linked in, except those with a static symbol that starts with one of `marks`."""
+        marked = {symbol.file for _, _, symbol in self._symbols if symbol.name.startswith(marks)}
+        return sorted({symbol.name for kind, _, symbol in self._symbols if kind == _FILE} - marked)
+
     def _disjoint(self, wanted: int) -> list[Symbol]:
         """By address, with the plainest of several names for one thing."""
         found = [symbol for kind, defined, symbol in self._symbols if kind == wanted and defined and symbol.size]

@@ -12,6 +12,7 @@ from tracekit.binary.tools import run_tool
 from tracekit_schemas.events import Array
 
 _UNREAD = -1
+_COMPILERS_OWN = ("_ZT", "_ZG")  # virtual tables, type information and guards
 
 
 class Variables:
@@ -37,7 +38,10 @@ class Variables:
         return self._layout[variable]
 
     def _describe(self, symbol: Symbol) -> Field:
-        if (entry := self._debug.variable_at(symbol.addr)) is not None:
+        entry = self._debug.variable_at(symbol.addr)
+        if entry is None and not symbol.file and not symbol.name.startswith(_COMPILERS_OWN):
+            entry = self._debug.declaration_of(symbol.name)
+        if entry is not None:
             shape = shape_of(type_of(entry))
             sized = shape if shape.size else Shape(symbol.size, element=shape.element)
             return Field(qualified_name(entry) or symbol.name, 0, sized, declared_at(entry))

@@ -12,6 +12,7 @@ _SEPARATE_VALUE = re.compile(
     r"|-(specs|aux-info|wrapper|target|mllvm)|--(sysroot|param|output|serialize-diagnostics)"
 )
 _NO_CODE = ("-E", "-S", "-M", "-MM", "-r", "-###", "-fsyntax-only", "--help", "--version", "--analyze")
+_STRIPPING = ("-s", "-S", "-x", "--strip-all", "--strip-debug", "--discard-all")
 _SOURCE_SUFFIXES = (".c", ".i", ".cc", ".cp", ".cxx", ".cpp", ".CPP", ".c++", ".C", ".ii")
 _SOURCE_LANGUAGES = ("c", "c++", "cpp-output", "c++-cpp-output")
 
@@ -71,6 +72,18 @@ def parse(words: Sequence[str]) -> CommandLine:
         else:
             line.arguments.append(argument)
     return line
+
+
+def without_stripping(line: CommandLine) -> CommandLine:
+    """Both builds need their symbols, which move nothing."""
+    arguments = []
+    for argument in line.arguments:
+        if argument.text.startswith("-Wl,"):
+            parts = [part for part in argument.text.split(",") if part not in _STRIPPING]
+            arguments += [Argument((",".join(parts),))] if len(parts) > 1 else []
+        elif argument.text.removeprefix("-Xlinker") not in _STRIPPING:
+            arguments.append(argument)
+    return CommandLine(arguments, line.output)
 
 
 def spell(arguments: Sequence[Argument]) -> list[str]:

@@ -23,6 +23,8 @@ _UNFOLLOWED_CALLS = {
     "LLVM's OpenMP runtime (build with gcc instead)": re.compile(r"__kmpc_fork_call"),
 }
 _REPORTED_INTRINSIC = re.compile(r"_mm\d*_stream")
+_INSTRUMENTED_FILE = ("_sub_I_00099", "_GLOBAL__sub_I_00099", "tsan.module_ctor")  # the constructor that each gets
+_USERS_SOURCE = re.compile(r"(?!(crt.*|.*stuff|init|libgcc2|abi-note|static-reloc|cpuinfo)\.c).*\.(c|cc|cpp|cxx|C)")
 _STOPS = {
     Stop.DISK: "the disk was full",
     Stop.THREADS: f"the program started more than {MAX_CPU_THREADS} threads, which is the limit",
@@ -36,15 +38,21 @@ def declare_blind_spots(capture: Capture, idioms: Idioms, code: Code, builder: P
     _declare(builder, Blind.DROPPED, list(_losses(capture, builder, status)))
     _declare(builder, Blind.SYNCHRONISATION, list(_unseen_synchronisation(capture, idioms, code)))
     stripped = [module.mapping.path.name for module in code.instrumented if not module.elf.has_debug_info]
-    _declare(
-        builder, Blind.SITES, [f"{name} was stripped, so it has no line numbers or field names." for name in stripped]
-    )
-    dark = [module.mapping.path.name for module in code.modules if not _is_followed(module)]
-    builder.skip(
-        f"modules not built with tracekit cc, whose own accesses are unseen ({', '.join(dark)})",
-        len(dark),
-        Severity.NOTICE,
-    )
+    consequence = "was stripped, so names are missing and its variables may not lie as in the ordinary build."
+    _declare(builder, Blind.SITES, [f"{name} {consequence}" for name in stripped])
+    sources = [name for module in code.instrumented for name in module.elf.sources_without(_INSTRUMENTED_FILE)]
+    if sources := [name for name in sources if _USERS_SOURCE.fullmatch(name)]:
+        logging.getLogger("tracekit").warning(
+            "Not compiled with tracekit cc, and so missing from the trace: %s Clean the build and make it again.",
+            _listing(sources),
+        )
+    dark = [module.mapping.path.name for module in code.modules if not _is_followed(module)] + sources
+    what = f"files not built with tracekit cc, whose accesses are unseen ({_listing(dark).removesuffix('.')})"
+    builder.skip(what, len(dark), Severity.NOTICE)
+
+
+def _listing(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (" and more." if len(names) > 4 else ".")
 
 
 def _declare(builder: ProgramBuilder, what: Blind, sentences: list[str]) -> None:
@@ -94,7 +102,7 @@ def _unseen_synchronisation(capture: Capture, idioms: Idioms, code: Code) -> Ite
         if places := _uninstrumented_places(module):
             yield (
                 "Atomics, fences or streaming stores in assembly, or in code not built with tracekit cc, are unseen: "
-                f"{', '.join(places[:3])}{', ...' if len(places) > 3 else '.'}"
+                f"{_listing(places)}"
             )
 
 

@@ -30,8 +30,9 @@ EVENT = np.dtype([("stamp", "<u8"), ("addr", "<u8"), ("value", "<u8"), ("point",
 
 _TABLE_OFFSET = HEADER.itemsize + MAX_CPU_THREADS * TALLY.itemsize
 _CHUNK_BYTES = CHUNK_EVENTS * EVENT.itemsize
+_USUAL_POINTS = 1 << 15
 _WORDS = EVENT.itemsize // 8
-BATCH_CHUNKS = 32
+BATCH_CHUNKS = 128
 
 
 class Mapping(NamedTuple):
@@ -49,7 +50,8 @@ def prepare_capture(folder: Path, *, max_events: int, marked: bool, selected: di
     header["max_events"], header["marked"], header["filtered"] = max_events, marked, selected is not None
     header["points"] = 1
     with (folder / "state").open("wb") as file:
-        file.write(header.tobytes())
+        # The program would be killed if the disk had no room for a page that it maps, so the usual ones are written.
+        file.write(header.tobytes().ljust(_TABLE_OFFSET + _USUAL_POINTS * POINT.itemsize, b"\0"))
         file.truncate(_TABLE_OFFSET + MAX_POINTS * POINT.itemsize)
     (folder / "events").touch()
     for module, addresses in (selected or {}).items():

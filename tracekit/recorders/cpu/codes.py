@@ -6,7 +6,7 @@ from tracekit_schemas.limits import MAX_CPU_THREADS
 from tracekit_schemas.vocabulary import Form, Op, Order, Rmw, Role
 
 CAPTURE_VARIABLE = "TRACEKIT_CAPTURE"
-CHUNK_EVENTS = 1 << 13
+CHUNK_EVENTS = 1 << 11
 MAX_POINTS = 1 << 21
 DEFAULT_MAX_EVENTS = 50_000_000
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-from tracekit.recorders.cpu.arguments import Argument, CommandLine, parse, spell
+from tracekit.recorders.cpu.arguments import Argument, CommandLine, parse, spell, without_stripping
 from tracekit.recorders.cpu.ordinary import embed, ordinary_inputs
 from tracekit.recorders.cpu.toolchain import LIBRARY, SOURCES, find_compiler, runtime_folder
 from tracekit.recorders.process import shell_status
@@ -20,9 +20,9 @@ from tracekit_schemas.errors import TracekitError
 # Options that write other files, hide names, or would bring in a second runtime.
 _LEFT_OUT = (
     *("-M", "-Wp,-M", "-save-temps", "-fdump-", "-fstack-usage", "-ftime-", "-fdebug-prefix-map", "-g", "-Wl,-Map"),
-    *("-Wl,--dependency-file", "-Wl,--strip-", "-flto", "-fsanitize", "-static", "--static"),
+    *("-Wl,--dependency-file", "-flto", "-fsanitize", "-static", "--static"),
 )
-_LEFT_OUT_WHOLE = ("-c", "-s", "-v", "-Wl,-s", "-Wl,-S", "-Wl,-x")
+_LEFT_OUT_WHOLE = ("-c", "-v")
 _INSTRUMENT = (
     *("-c", "-w", "-g", "-gdwarf-4", "-fsanitize=thread", "-fno-omit-frame-pointer", "-D__TRACEKIT__"),
     *("-fno-builtin-memcpy", "-fno-builtin-memmove", "-fno-builtin-memset"),
@@ -44,8 +44,9 @@ def run_compiler(name: str, words: Sequence[str]) -> int:
     if not line.makes_code:
         return shell_status(subprocess.run([compiler, *words], close_fds=False, check=False).returncode)
     with TemporaryDirectory(prefix="tracekit-cc-") as scratch:
-        build = _Build(compiler, line, Path(scratch))
-        return build.compile(words) if line.has("-c") else build.link(words)
+        unstripped = without_stripping(line)
+        build = _Build(compiler, unstripped, Path(scratch))
+        return build.compile(words) if line.has("-c") else build.link(words if unstripped == line else None)
 
 
 class _Build:
@@ -68,11 +69,12 @@ class _Build:
                 embed(instrumented, Path(self._line.output or f"{Path(source.text).stem}.o"), is_object=True)
         return 0
 
-    def link(self, words: Sequence[str]) -> int:
+    def link(self, words: Sequence[str] | None) -> int:
+        """`words` is the command as given, if that will do."""
         output = Path(self._line.output or "a.out")
         ordinary = self._ordinary_arguments()
         has_objects = ordinary != self._line.arguments
-        status = self._run_ordinary(["-o", str(output), *spell(ordinary)] if has_objects else words)
+        status = self._run_ordinary(words if words and not has_objects else ["-o", str(output), *spell(ordinary)])
         if status or not (has_objects or any(argument.is_source for argument in ordinary)):
             return status
         arguments = [

@@ -19,7 +19,7 @@ LIBRARY = "libtracekit.so"
 RECORDING_LIBRARY = "libtracekit-recording.so"
 
 _HOOKS = ("accesses", "atomics", "log", "points", "retries", "spins")
-_INTERCEPTORS = ("heap", "locks", "once", "openmp", "start", "threads")
+_INTERCEPTORS = ("channels", "heap", "locks", "once", "openmp", "start", "threads")
 _FLAGS = ("-std=gnu11", "-O2", "-fPIC", "-mcx16", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE", "-fvisibility=hidden")
 _COMPILERS = {"cc": ("TRACEKIT_CC", "gcc", "clang"), "c++": ("TRACEKIT_CXX", "g++", "clang++")}
 

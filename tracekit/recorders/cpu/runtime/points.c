@@ -183,7 +183,7 @@ static int note_module(struct dl_phdr_info *info, size_t size, void *list) {
     modules[module_count] = module;
     __atomic_store_n(&module_count, module_count + 1, __ATOMIC_RELEASE);
     int length = snprintf(line, sizeof line, "%lx %lx %lx %s", module.bias, module.low, module.high, path);
-    return write(*(int *)list, line, length + 1) < 0;
+    return syscall(SYS_write, *(int *)list, line, length + 1L) < 0;
 }
 
 void note_modules(void) {

@@ -38,6 +38,7 @@ struct round {
 struct loop {
     unsigned period, filled, rounds;
     bool paused;
+    bool sampling;         /* it saw too many changes to be held back any longer */
     uint64_t ended_before; /* a bit per site, hashed */
     struct event current[MAX_BODY];
     struct round round[MAX_ROUNDS];

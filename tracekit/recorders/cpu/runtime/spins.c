@@ -81,7 +81,7 @@ static bool fold(struct thread *thread, uint32_t *doubted) {
         if (changed < (int)loop->filled) return false; /* it went on to look again */
     }
     /* A barrier's count changes once per thread. A value that keeps changing is being sampled, not awaited. */
-    if (changed < 0 || (!loop->paused && loop->rounds > state->threads + 1)) return false;
+    if (changed < 0 || (!loop->paused && (loop->sampling || loop->rounds > state->threads + 1))) return false;
 
     uint64_t passes = 0, site = 1ULL << ending[changed].point % 64;
     for (unsigned n = 0; n < loop->rounds; n++) passes += 1 + loop->round[n].repeats;
@@ -113,6 +113,7 @@ void settle(struct thread *thread) {
         for (unsigned n = 0; n < loop->rounds; n++) append_round(thread, &loop->round[n], doubted);
         append_all(thread, loop->current, loop->filled);
     }
+    loop->sampling = loop->rounds == MAX_ROUNDS;
     loop->period = 0;
 }
 
