@@ -148,6 +148,13 @@ def test_lanes_that_reach_a_barrier_apart_arrive_once(tmp_path):
     ]
 
 
+def test_a_warp_barrier_of_some_lanes_does_not_complete_the_blocks(tmp_path):
+    low, high = 0xFFFF, 0xFFFF0000
+    rows = [row(0, "WARPSYNC", mask=low), row(0x20, "BAR.SYNC", mask=high), row(0x10, "STG.E", BASE, mask=low)]
+    lanes = imported_text(tmp_path, grouped([[*rows, row(0x20, "BAR.SYNC", mask=low)]])).lanes
+    assert lanes.unique("row", maintain_order=True)["op"].to_list() == ["warp_barrier", "store", "barrier"]
+
+
 def test_what_cannot_be_shown_is_counted_and_declared(tmp_path):
     stored = imported_text(tmp_path, grouped([[LOAD, row(0x20, "UTMALDG.2D"), row(0x30, "SYNCS.ARRIVE.TRANS64")]]))
     assert stored.skipped == {"tensor copies (TMA)": 1, "mbarrier operations": 1}
@@ -197,6 +204,11 @@ def test_files_without_a_list_go_by_their_numbers(tmp_path):
 def test_bad_input_is_named(tmp_path, text, message):
     with pytest.raises(TracekitError, match=message):
         imported_text(tmp_path, text)
+
+
+def test_a_raw_file_cut_at_a_line_end_shows_by_its_missing_exits(tmp_path):
+    assert Blind.DROPPED in imported_text(tmp_path, raw([(0, LOAD)])).program.blind
+    assert Blind.DROPPED not in imported_text(tmp_path, raw([(0, LOAD), (0, row(0x20, "EXIT"))])).program.blind
 
 
 def test_tracez_is_refused_by_name(tmp_path):

@@ -100,7 +100,7 @@ def _access(name: str, modifiers: list[str], scope: Scope) -> Opcode:
     op, space = _ACCESSES[name]
     widths = [width for word in modifiers if (width := _WIDTH.fullmatch(word))]
     size = int(widths[0][2]) // 8 * int(widths[0][3] or 1) if widths else 4
-    hints = sum({_HINTS[word] for word in modifiers if word in _HINTS})
+    hints: int = sum({_HINTS[word] for word in modifiers if word in _HINTS})
     if name == "LDGSTS" and "BYPASS" in modifiers:
         hints |= Hint.BYPASS_L1
     access = Opcode(op, 16 if name in ("LDSM", "STSM") else size, space, hints=hints)

@@ -142,6 +142,6 @@ class KernelReader:
         writer.skip("warps of a launch that its file lacks", absent, Severity.DATA_LOSS)
         if absent:
             writer.cannot_see(Blind.DROPPED, f"{path.name} lacks {absent:,} of its launch's warps: it may be cut off.")
-        if not header.grouped and 0 < unended < len(seen):
+        if not header.grouped and unended:
             writer.skip("warps whose rows stop before their EXIT", unended, Severity.DATA_LOSS)
             writer.cannot_see(Blind.DROPPED, f"In {path.name}, {unended:,} warps never end: it may be cut off.")

@@ -85,16 +85,16 @@ def build(toolkit: Toolkit, sm_versions: set[int]) -> tuple[Path, Path]:
     if not folder.exists():
         logging.getLogger("tracekit").info("Building the CUDA recorder. It happens once.")
         folder.parent.mkdir(parents=True, exist_ok=True)
-        common = [toolkit.nvcc, "-std=c++17", "-O2", f"-I{toolkit.sanitizer_header.parent}"]
+        common = [str(toolkit.nvcc), "-std=c++17", "-O2", f"-I{toolkit.sanitizer_header.parent}"]
         targets = [f"-gencode=arch=compute_{version},code=sm_{version}" for version in sm_versions]
         libraries = toolkit.sanitizer_library.parent
         link = [f"-L{libraries}", "-lsanitizer-public", f"-Xlinker=-rpath={libraries}", "-lpthread", "-cudart=none"]
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             staged = Path(scratch, "built")
             staged.mkdir()
-            patch = ["--fatbin", "--compile-as-tools-patch", *targets, _NATIVE / "patch.cu"]
+            patch = ["--fatbin", "--compile-as-tools-patch", *targets, str(_NATIVE / "patch.cu")]
             run_tool([*common, *patch, "-o", staged / patches])
-            shared = ["--shared", "-Xcompiler=-fPIC,-fvisibility=hidden", _NATIVE / "inject.cpp"]
+            shared = ["--shared", "-Xcompiler=-fPIC,-fvisibility=hidden", str(_NATIVE / "inject.cpp")]
             run_tool([*common, *shared, *link, "-o", staged / library])
             with suppress(OSError):  # another command has just built the same
                 staged.rename(folder)
