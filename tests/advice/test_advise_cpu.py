@@ -5,6 +5,19 @@ from tracekit.advice.edits import source_edits
 from tracekit_replay.machine import load_machine
 
 HEADER = "thread,op,addr,size,order,hint,site,symbol\n"
+# Threads 0 and 1 share a line falsely, while 2 and 3 retry on one word. The slower pair sets the time.
+TWO_PAIRS = """
+from tracekit.emulator import kernel
+
+@kernel
+def pairs(emu):
+    slots, total = emu.buffer("slots", 2, 8), emu.buffer("total", 1, 8)
+    t = emu.cpu_threads(4)
+    for _ in t.loop(400):
+        t.where(t.thread < 2).atomic(slots[t.thread])
+    for _ in t.loop(200):
+        t.where(t.thread >= 2).atomic(total[0], form="loop")
+"""
 
 
 @pytest.fixture
@@ -28,9 +41,16 @@ def test_false_sharing_is_padded_and_rejected_runs_are_not_kept(advised, tmp_pat
     advice = advised("0,atomic,0x1000,8,,,a.c:1,sent\n1,atomic,0x1008,8,,,a.c:2,received\n" * 200)
     assert advice.policy == "pad"
     assert (advice.fastest.run.verdict, advice.fastest.run.counters["false_sharing_hits"]) == ("safe", 0)
-    assert "alignas(64)" in advice.fastest.steps[0].edits["C++"]
+    assert all(word in advice.fastest.steps[0].edits["C++"] for word in ("sent", "received", "alignas(64)"))
     assert advice.tried > 1
     assert sorted(tracekit.sql(tmp_path / "trace", "from runs")["policy"]) == ["baseline", "pad"]
+
+
+def test_two_costs_that_hide_each_other_are_both_mended(tmp_path):
+    (tmp_path / "pairs.py").write_text(TWO_PAIRS)
+    trace = tracekit.emulate(tmp_path / "pairs.py", tmp_path / "trace")
+    counters = tracekit.advise(trace, jobs=1)[0].fastest.run.counters
+    assert (counters["false_sharing_hits"], counters["cas_attempts"]) == (0, 0)
 
 
 def test_an_unproven_gain_is_not_advised(advised):

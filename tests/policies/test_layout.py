@@ -106,6 +106,16 @@ def test_fields(policy, expected, size):
     assert result.bytes_added == size - 32
 
 
+def test_fields_are_parted_though_a_neighbour_took_the_blame():
+    paper = Paper()
+    paper.region("stats", 0x1000, 16)
+    outside = paper.row(2, "store", 0x1020, 8)
+    for thread in range(2):
+        field = paper.symbol(f"stats.f{thread}", region="stats", offset=8 * thread, size=8)
+        paper.shares(paper.row(thread, "store", 0x1000 + 8 * thread, 8, symbol=field), outside)
+    assert lines(paper.under("pad")) == [0, 1, 2]
+
+
 def test_neighbouring_variables_are_aligned_and_keep_their_stride():
     paper = Paper()
     paper.region("table", 0x1000, 40, stride=4)

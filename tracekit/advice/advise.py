@@ -7,12 +7,15 @@ from tracekit.advice.edits import source_edits
 from tracekit.advice.repair import cheapest_repair, is_faulty
 from tracekit.advice.speedup import Search
 from tracekit.advice.trials import Chain, Trials
+from tracekit.analysis.findings.finding import listing
 from tracekit.runs.replay import listed
 from tracekit.runs.run import Run
+from tracekit.runs.stored import run_table
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.wording import counted, gain, percent
 
 _MOST_REFUSED = 3
+_MOST_NAMED = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,8 +101,15 @@ def _steps(trials: Trials, start: Chain, chain: Chain) -> list[Step]:
         policy, time_ns = chain[length - 1], runs[chain[:length]].time_ns
         speedup, before = before / time_ns if time_ns else 1.0, time_ns
         clear, edits = abs(speedup - 1) > trials.machine.error, source_edits(policy, trials.machine)
+        if policy in ("pad", "split-fields") and (data := _falsely_shared(trials)):
+            edits = {language: f"for {data}, {edit}" for language, edit in edits.items()}
         steps.append(Step(policy=policy, time_ns=time_ns, speedup=speedup, clear_change=clear, edits=edits))
     return steps
+
+
+def _falsely_shared(trials: Trials) -> str:
+    pairs = run_table(trials.trace, trials.baseline, "sharing").filter("is_false").sort("hits", "line", descending=True)
+    return listing((name for pair in pairs.select("symbol", "other_symbol").iter_rows() for name in pair), _MOST_NAMED)
 
 
 def _about_faults(trials: Trials, repair: Proposal | None) -> str:

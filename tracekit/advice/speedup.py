@@ -12,6 +12,7 @@ from tracekit_replay.policies.parse import parse_policy
 # The second round sees the findings that the first one's gains uncovered.
 _CANDIDATES_BY_ROUND = (12, 6)
 _SMALLEST_STEP = 1.02
+_EACH_HIDES_THE_OTHERS = {"pad", "native-atomics", "as-requested"}
 # These cannot add a race or a stale read to any program, so they are safe to advise where a trace shows neither.
 _HARMLESS = {"pad", "split-fields", "no-prefetch", "nt-loads", "native-atomics"}
 
@@ -40,16 +41,33 @@ class Search:
                 policy = next(policy for policy, time_ns in helpful.items() if time_ns <= good_enough)
                 del helpful[policy]
                 self._try(policy)
+            self._try_together(
+                [policy for policy in fresh[:most] if policy.partition("@")[0] in _EACH_HIDES_THE_OTHERS]
+            )
             if self.chain == start:
                 return
 
-    def _try(self, policy: str) -> None:
-        chain = (*self.chain, policy)
-        if self._has(policy) or not self._gains(self.trials.run(chain, check=False)):
+    def _try_together(self, policies: list[str]) -> None:
+        """While one contended line sets the pace, mending another gains nothing. Those not needed are left out."""
+        together = tuple(
+            p for p in policies if not self._has(p) and ("@" not in p or p.partition("@")[0] not in policies)
+        )
+        best = self.trials.run((*self.chain, *together), check=False) if len(together) > 1 else None
+        if best is None or not self._gains(best):
+            return
+        for policy in together:
+            fewer = tuple(other for other in together if other != policy)
+            run = self.trials.run((*self.chain, *fewer), check=False)
+            together = fewer if run and run.time_ns < best.time_ns * _SMALLEST_STEP else together
+        self._try(*together)
+
+    def _try(self, *policies: str) -> None:
+        chain = (*self.chain, *policies)
+        if any(map(self._has, policies)) or not self._gains(self.trials.run(chain, check=False)):
             return
         if run := self.trials.run(chain, check=True):
-            if reason := self._objection(policy, run):
-                self.refused[policy] = run, reason
+            if reason := self._objection(label(policies), run):
+                self.refused[label(policies)] = run, reason
             else:
                 self.chain, self.run = chain, run
 

@@ -57,7 +57,7 @@ class AddressMap:
         return source, nth, moved, request[source].astype(np.int64) << _SIZE_BITS | size
 
     def is_cut(self, keys: Array) -> Array:
-        return np.not_equal(keys & _SIZE_MASK, self.sizes[keys >> _SIZE_BITS])
+        return np.asarray(keys & _SIZE_MASK != self.sizes[keys >> _SIZE_BITS])
 
     def moved(self, request: pl.Series, addr: pl.Series) -> pl.Series:
         sizes = np.minimum(self.sizes[request.to_numpy()], 1)

@@ -7,7 +7,7 @@ from tracekit_replay.policies.edits.address_map import relocated
 from tracekit_replay.policies.layout.ranges import separated
 from tracekit_replay.policies.layout.space import FreeSpace, homes
 from tracekit_replay.policies.plan import IS_GLOBAL, IS_LOCK, TOUCHES_DATA, Plan, Scene, matching
-from tracekit_replay.policies.survey import folded, lanes_of
+from tracekit_replay.policies.survey import distinct, folded, lanes_of
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array
 
@@ -65,6 +65,15 @@ class Contention:
         lanes = lanes_of(program, self._chosen & ~in_regions(program, program.regions["name"].unique().to_list()))
         lines = (part.select(line=pl.col("addr") // self.line * self.line) for part in lanes)
         return folded(lines, pl.DataFrame.unique)["line"].sort()
+
+
+def threads_by_field(program: Program, fields: list[int], accesses: pl.Expr) -> dict[int, int]:
+    """For each field with such accesses, a number that another has only if the same threads make them everywhere."""
+    wanted = matching(program, accesses & IS_GLOBAL & pl.col("symbol").is_in(fields))
+    lanes = distinct(program, wanted, "request", "addr", "thread")
+    users = homes(program, lanes["request"], lanes["addr"]).with_columns(lanes["thread"])
+    signature = pl.struct("region", "element", "thread").hash().unique().bitwise_xor()
+    return dict(users.group_by("symbol").agg(signature).iter_rows())
 
 
 def array_names(program: Program) -> list[str]:

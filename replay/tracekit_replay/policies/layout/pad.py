@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from tracekit_replay.policies.layout.contention import Contention, array_names, lock_arrays
+from tracekit_replay.policies.layout.contention import Contention, array_names, lock_arrays, threads_by_field
 from tracekit_replay.policies.layout.fields import ONE_GROUP, Groups, field_starts, restructured
-from tracekit_replay.policies.plan import Plan, Scene
+from tracekit_replay.policies.plan import TOUCHES_DATA, Plan, Scene
 from tracekit_replay.program import Program
 
 _SAME_REGION = pl.col("region") == pl.col("other_region")
@@ -38,8 +38,16 @@ def _groups(contention: Contention, program: Program, name: str, pairs: pl.DataF
         alone = set()
     else:
         alone = {*within["symbol"], *within["other_symbol"]}
+        if not is_array:
+            alone |= _masked(program, fields & {*contention.pairs["symbol"], *contention.pairs["other_symbol"]})
     groups, latest = {}, -1
     for start, symbols in starts.items():
         latest = latest if alone.isdisjoint(symbols) else start
         groups[start] = (latest, latest == start)
     return groups
+
+
+def _masked(program: Program, contended: set[int]) -> set[int]:
+    """These fields, if different threads use them. A miss blames only the last writer, who may be outside."""
+    users = threads_by_field(program, sorted(contended), TOUCHES_DATA) if len(contended) > 1 else {}
+    return contended if len(set(users.values())) > 1 else set()

@@ -1,12 +1,8 @@
 """Reordering the fields of an element, so that those with the same writers share lines and no others do."""
 
-import polars as pl
-
-from tracekit_replay.policies.layout.contention import Contention, array_names
+from tracekit_replay.policies.layout.contention import Contention, array_names, threads_by_field
 from tracekit_replay.policies.layout.fields import Groups, field_starts, restructured
-from tracekit_replay.policies.layout.space import homes
-from tracekit_replay.policies.plan import IS_GLOBAL, IS_WRITE, Plan, Scene, matching
-from tracekit_replay.policies.survey import distinct
+from tracekit_replay.policies.plan import IS_WRITE, Plan, Scene
 from tracekit_replay.program import Program
 
 
@@ -25,9 +21,5 @@ def _by_writers(program: Program, name: str) -> Groups:
     """Two fields have the same writers if they do in every element. Fields that nobody writes are a group too."""
     starts = field_starts(program, name)
     fields = [symbol for symbols in starts.values() for symbol in symbols]
-    writing = matching(program, IS_WRITE & IS_GLOBAL & pl.col("symbol").is_in(fields)) & (len(starts) > 1)
-    writes = distinct(program, writing, "request", "addr", "thread")
-    writers = homes(program, writes["request"], writes["addr"]).with_columns(writes["thread"])
-    signature = pl.struct("region", "element", "thread").hash().unique().bitwise_xor()
-    signatures = dict(writers.group_by("symbol").agg(signature).iter_rows())
+    signatures = threads_by_field(program, fields, IS_WRITE) if len(starts) > 1 else {}
     return {start: frozenset(signatures[n] for n in symbols if n in signatures) for start, symbols in starts.items()}
