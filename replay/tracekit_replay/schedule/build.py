@@ -9,7 +9,7 @@ import polars as pl
 
 from tracekit_replay.program import Program
 from tracekit_replay.schedule import state
-from tracekit_replay.schedule.spool import ROW, Spool, spooled
+from tracekit_replay.schedule.spool import NARROW_ROW, ROW, Spool, spooled
 from tracekit_replay.schedule.state import Capacity, Schedule
 from tracekit_replay.schedule.survey import Survey
 from tracekit_schemas.events import Array
@@ -54,6 +54,7 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
             control=control,
             cursors=cursors,
             rows=np.zeros(slots * slot_rows, ROW),
+            narrow_rows=np.zeros(slot_rows, NARROW_ROW),
             slot_owners=np.full(slots, -1, np.int32),
             segments=spool.segments,
             ready=np.zeros(len(cursors) + 1, state.READY),

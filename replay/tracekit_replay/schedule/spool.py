@@ -34,8 +34,12 @@ ROW = np.dtype(
     ],
     align=True,
 )
-# One stream's rows within one chunk. `chunk` is the chunk's first row, both in the file and in the source.
-SEGMENT = np.dtype([("chunk", "i8"), ("offset", "i4"), ("rows", "i4")])
+# A chunk of single lanes with small values, as a CPU's nearly always are, is stored in half the bytes.
+NARROW_ROW = np.dtype(
+    [("addr", "u8"), ("request", "u4"), ("work", "u4"), ("place", "u4"), ("value", "u2"), ("flags", "u1")], align=True
+)
+# One stream's rows within one chunk. `chunk` is the chunk's first row in the source, and `start` a byte of the file.
+SEGMENT = np.dtype([("chunk", "i8"), ("start", "i8"), ("rows", "i4"), ("narrow", "?")], align=True)
 
 
 class Spool(NamedTuple):
@@ -51,20 +55,26 @@ def spooled(batches: Iterable[Events], streams: int) -> Iterator[Spool]:
     folder = scratch_folder()
     owners, segments = [np.empty(0, np.uint32)], [np.empty(0, SEGMENT)]
     stream_rows = np.zeros(streams, np.int64)
-    written, longest = 0, 1
+    written, longest, buffer = 0, 1, np.empty(0, np.uint8)
     with tempfile.TemporaryFile(dir=folder) as file:
         for chunk in _chunks(batches):
             counts = np.bincount(np.concatenate([events.stream for events in chunk]), minlength=streams)
             ends = np.cumsum(counts) - counts
             present = np.flatnonzero(counts)
             found = np.empty(len(present), SEGMENT)
-            found["chunk"], found["offset"], found["rows"] = written, ends[present], counts[present]
+            narrow = all(map(_is_narrow, chunk))
+            kind = NARROW_ROW if narrow else ROW
+            found["chunk"], found["rows"], found["narrow"] = written, counts[present], narrow
+            found["start"] = file.tell() + ends[present] * kind.itemsize
             owners.append(present.astype(np.uint32))
             segments.append(found)
             stream_rows += counts
-            rows, place = np.empty(counts.sum(), ROW), 0
+            # Fresh pages for each chunk would cost more than the sorting.
+            if len(buffer) < (size := counts.sum() * kind.itemsize):
+                buffer = np.empty(size + size // 4, np.uint8)
+            rows, place = buffer[:size].view(kind), 0
             for events in chunk:
-                longest = max(longest, _scatter(events, place, ends, rows))
+                longest = max(longest, (_scatter_narrow if narrow else _scatter)(events, place, ends, rows))
                 place += events.rows
             try:
                 file.write(rows.view(np.uint8).data)
@@ -72,7 +82,7 @@ def spooled(batches: Iterable[Events], streams: int) -> Iterator[Spool]:
             except OSError as error:
                 raise TracekitError(
                     f"cannot write scratch rows in {folder} ({error.strerror}): "
-                    f"set TMPDIR to a folder with {ROW.itemsize} bytes free per row of the trace"
+                    f"set TMPDIR to a folder with up to {ROW.itemsize} bytes free per row of the trace"
                 ) from error
             written += len(rows)
         owner = np.concatenate(owners)
@@ -91,6 +101,21 @@ def _chunks(batches: Iterable[Events]) -> Iterator[list[Events]]:
             chunk, rows = [], 0
     if rows:
         yield chunk
+
+
+def _is_narrow(events: Events) -> bool:
+    single = events.mask.max(initial=0) <= 1 and not events.stride.any() and not (events.flags & _CONTINUES).any()
+    return bool(single and events.value.max(initial=0) < 1 << 16)
+
+
+@compiled
+def _scatter_narrow(events: Events, place: int, ends: Array, rows: Array) -> int:
+    for index in range(len(events.stream)):
+        row = rows[ends[events.stream[index]]]
+        ends[events.stream[index]] += 1
+        row.addr, row.request, row.work = events.addr[index], events.request[index], events.work[index]
+        row.place, row.value, row.flags = place + index, events.value[index], events.flags[index]
+    return 1
 
 
 @compiled

@@ -79,6 +79,7 @@ class Schedule(NamedTuple):
     control: Array  # one record
     cursors: Array  # by stream
     rows: Array  # a window on the spool for each slot; stream s uses slot s & slot_mask
+    narrow_rows: Array  # where narrow rows are read to, before they are widened into `rows`
     slot_owners: Array
     segments: Array
     ready: Array  # a binary heap
