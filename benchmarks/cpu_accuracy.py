@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks.cpu.what_ifs import WHAT_IFS, predicted_times
+from benchmarks.cpu.what_ifs import HELD_OUT, WHAT_IFS, predicted_times
 from tracekit.calibration.programs import build, figures
 from tracekit.calibration.topology import read_topology
 from tracekit.calibration.values import by_distance
@@ -76,7 +76,9 @@ def main():
         errors.append(max(predicted / measured, measured / predicted))
         agreed += agrees(measured, predicted)
         policy, mark = WHAT_IFS[name].policy.partition("@")[0], "" if agrees(measured, predicted) else "  MISSED"
-        print(f"{name:<28}{distance:<6}{policy:<15}{measured:8.2f}x{predicted:7.2f}x{predicted / measured:7.2f}{mark}")
+        case = f"{name + '*' * (name in HELD_OUT):<28}{distance:<6}{policy:<15}"
+        print(f"{case}{measured:8.2f}x{predicted:7.2f}x{predicted / measured:7.2f}{mark}")
+    print("* No mechanism of the model was changed in view of this program.")
     print(f"{agreed} of {len(errors)} have the right direction and are within a factor of two.")
     print(f"The median error is a factor of {median(errors):.2f}, and the largest {max(errors):.2f}.")
 

@@ -73,7 +73,7 @@ def measure_all(rows, threads):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000, 100_000_000])
-    parser.add_argument("--billion", action="store_true", help="also 1,000,000,000 rows; needs 50 GB of scratch space")
+    parser.add_argument("--billion", action="store_true", help="also 1,000,000,000 rows; needs 25 GB of scratch space")
     parser.add_argument("--threads", type=int, default=8)
     options = parser.parse_args()
     list(measure_all(200_000, options.threads))  # compiles whatever is not compiled yet

@@ -20,7 +20,7 @@ enum { ROUNDS = 48, TIMES = 10000, LARGE = 128 << 20, PART = 8 << 20, SMALL = 16
 #define STORE_16(at, value) EITHER(*(volatile __m128i *)(at) = (value), _mm_stream_si128((__m128i *)(at), value))
 #define PUBLISH(flag) atomic_store_explicit(flag, time, EITHER(memory_order_seq_cst, memory_order_release))
 
-SLOTS(atomic_long) atomics[16];
+SLOTS(atomic_long) atomics[32];
 SLOTS(volatile long) plains[16];
 SLOTS(pthread_mutex_t) mutexes[16];
 static _Alignas(2 * LINE) char *buffers[2 * LINE / sizeof(char *)];
@@ -74,6 +74,17 @@ static void quarter_lines(int me) {
         STORE_16(at, _mm_setzero_si128());
 }
 
+static void adjacent_stores(int me) { REPEAT(plains[me].value = time) }
+static void reader_beside_atomic(int me) {
+    REPEAT(WORK_200; if (me) atomic_load(&atomics[1].value); else atomic_fetch_add(&atomics[0].value, 1))
+}
+static void shared_cas_loop_in_pairs(int me) { REPEAT(add_one(&atomics[0].value); add_one(&atomics[16].value)) }
+static void store_then_fence(int me) { REPEAT(plains[me * 8].value = time; EITHER(_mm_mfence(), )) }
+static void update_in_place(int me) {
+    for (char *at = buffers[me], *end = at + PART; at < end; at += 16)
+        STORE_16(at, *(volatile __m128i *)at);
+}
+
 #define NAMED(function, bytes) {#function, function, bytes}
 static const struct program {
     const char *name;
@@ -85,6 +96,8 @@ static const struct program {
     NAMED(shared_cas_loop, SMALL), NAMED(shared_cas_loop_and_work, SMALL), NAMED(private_cas_loop, SMALL),
     NAMED(publish, SMALL), NAMED(publish_to_reader, SMALL),
     NAMED(fill, LARGE), NAMED(copy, LARGE), NAMED(write_then_read, SMALL), NAMED(quarter_lines, LARGE),
+    NAMED(adjacent_stores, SMALL), NAMED(reader_beside_atomic, SMALL), NAMED(shared_cas_loop_in_pairs, SMALL),
+    NAMED(store_then_fence, SMALL), NAMED(update_in_place, LARGE),
 }, *program = programs;
 
 static long interruptions(void) {

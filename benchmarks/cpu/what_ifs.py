@@ -72,14 +72,26 @@ def fill(loops, me, step=16):
     loops.loop(me, (Op.STORE, BUFFERS[me], 3, {"size": 16}), times=LARGE // step, step=step)
 
 
-def copy(loops, me):
-    body = (Op.LOAD, BUFFERS[me] + LARGE // 2, 3, {"size": 16}), (Op.STORE, BUFFERS[me], 0, {"size": 16})
-    loops.loop(me, *body, times=LARGE // 32, step=16)
+def copy(loops, me, apart=LARGE // 2):
+    body = (Op.LOAD, BUFFERS[me] + apart, 3, {"size": 16}), (Op.STORE, BUFFERS[me], 0, {"size": 16})
+    loops.loop(me, *body, times=(LARGE - apart) // 16, step=16)
 
 
 def write_then_read(loops, me):
     for op in (Op.STORE, Op.LOAD) * 50:
         loops.loop(me, (op, BUFFERS[me], 3, {"size": 16}), times=SMALL // 16, step=16)
+
+
+def reader_beside_atomic(loops, me):
+    loops.loop(me, (Op.LOAD if me else Op.ATOMIC, SLOTS + 8 * me, LOOP + WORK + 2))
+
+
+def cas_loop_in_pairs(loops, me):
+    loops.loop(me, *((Op.ATOMIC, SLOTS + offset, LOOP, {"form": Form.LOOP}) for offset in (0, 128)))
+
+
+def store_then_fence(loops, me):
+    loops.loop(me, (Op.STORE, BUFFERS[me], LOOP + 1), (Op.FENCE, BUFFERS[me], 0))
 
 
 class WhatIf(NamedTuple):
@@ -105,7 +117,16 @@ WHAT_IFS = {
     "copy": WhatIf("nt-stores", copy, False),
     "write_then_read": WhatIf("nt-stores", write_then_read, False),
     "quarter_lines": WhatIf("nt-stores", lambda loops, me: fill(loops, me, 64), False),
+    "update_in_place": WhatIf("nt-stores", lambda loops, me: copy(loops, me, 0), False),
 }
+# No mechanism of the model was changed in view of these.
+HELD_OUT = {
+    "adjacent_stores": WhatIf("pad", lambda loops, me: loops.loop(me, (Op.STORE, SLOTS + 8 * me, LOOP + 1))),
+    "reader_beside_atomic": WhatIf("pad", reader_beside_atomic),
+    "shared_cas_loop_in_pairs": WhatIf("native-atomics", cas_loop_in_pairs),
+    "store_then_fence": WhatIf("order=release", store_then_fence, False),
+}
+WHAT_IFS |= HELD_OUT
 
 
 def predicted_times(name, distance, machine_name="zen3"):

@@ -16,7 +16,7 @@ PAPER = (
     "zen3,instruction_ns=0.25,access_ns=1,window=16,store_buffer=4,miss_slots=8,prefetcher=false,"
     "l1_latency_ns=2,l2_latency_ns=5,l3_latency_ns=20,dram_latency_ns=100,l2_bandwidth=64,l3_bandwidth=32,"
     "core_read_bandwidth=16,core_writeback_bandwidth=32,core_streaming_bandwidth=16,l3_dram_bandwidth=64,"
-    "dram_bandwidth=64,transfer_ns=50,far_transfer_ns=200,hold_ns=10,far_hold_ns=40,locked_ns=5,split_lock_ns=1000,"
+    "dram_bandwidth=64,transfer_ns=60,far_transfer_ns=210,hold_ns=10,far_hold_ns=40,locked_ns=5,split_lock_ns=1000,"
     "fence_ns=20,store_fence_ns=3,flush_ns=30,write_buffers=2,partial_write_ns=25,streaming_drain_ns=300"
 )
 TINY_CACHES = "l1_size=2KiB,l2_size=4KiB,l3_size=16KiB"

@@ -26,8 +26,12 @@ def drawn_program(seed, threads, rows=3000):
     request = np.where(draw.random(rows) < 0.7, kinds[1], draw.choice(kinds, rows))
     addr = draw.integers(0, draw.choice([16, 200, 50_000], rows)) * 4
     flags = (draw.random(rows) < 0.05) * Flag.AWAITS_LOADS
+    # A large value makes its chunk of the spool a wide one.
+    value = np.where((draw.random(rows) < 0.01) & (request == kinds[1]), 1 << 40, 0)
     script.write(
-        make_events(draw.integers(0, threads, rows), request, addr, work=draw.integers(0, 9, rows), flags=flags)
+        make_events(
+            draw.integers(0, threads, rows), request, addr, value=value, work=draw.integers(0, 9, rows), flags=flags
+        )
     )
     return script.program()
 

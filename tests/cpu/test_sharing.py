@@ -97,14 +97,14 @@ def test_a_streaming_store_takes_the_line_from_its_readers():
 def test_a_dirty_line_comes_from_its_owner_and_not_from_memory():
     steps = [(0, Op.ATOMIC, 0), (1, Op.LOAD, 0)]
     near, far = in_turns(*steps), in_turns(*steps, overrides="placement=spread")
-    assert (delays(near)["l3"], near.counters["l3_misses"], near.counters["link_bytes"]) == (50, 1, 0)
-    assert (delays(far)["link"], far.counters["l3_misses"], far.counters["link_bytes"]) == (200, 2, 64)
+    assert (delays(near)["l3"], near.counters["l3_misses"], near.counters["link_bytes"]) == (60, 1, 0)
+    assert (delays(far)["link"], far.counters["l3_misses"], far.counters["link_bytes"]) == (210, 2, 64)
     assert near.counters["dram_read_bytes"] == far.counters["dram_read_bytes"] == 64
 
 
-@pytest.mark.parametrize(("overrides", "turn_ns", "adds"), [("", 50 + 10, 2), ("placement=spread", 200 + 40, 7)])
+@pytest.mark.parametrize(("overrides", "turn_ns", "adds"), [("", 40 + 10, 2), ("placement=spread", 140 + 40, 7)])
 def test_cores_take_turns_with_a_contested_line(overrides, turn_ns, adds):
-    # An add takes 6 ns, and those that issue during the hold complete.
+    # A queued transfer takes two thirds as long. An add takes 6 ns, and those that issue during the hold complete.
     effects = repeated(Op.ATOMIC, (0, 8), 2100).run(overrides)
     assert hits(effects)[0] == pytest.approx(4200 / adds, rel=0.02)
     assert effects.time_ns == pytest.approx(4200 / adds * turn_ns, rel=0.02)
@@ -125,9 +125,9 @@ def test_a_counter_that_is_loaded_and_stored_moves_once_per_turn():
     addr = np.tile([0, 0, 8, 8], 3000)
     script.accesses(addr // 8, addr, [8] * len(addr), np.tile([0, 1], 6000))
     effects = script.run()
-    # A turn has the load that missed and its store, and then four more of each that issue within 10 ns.
-    assert hits(effects) == (pytest.approx(6000 / 5, rel=0.02), 0)
-    assert effects.time_ns == pytest.approx(6000 / 5 * 60, rel=0.02)
+    # The missed load's value is there 2 ns into the turn. Its store and three more updates issue in the other 8.
+    assert hits(effects) == (pytest.approx(6000 / 4, rel=0.02), 0)
+    assert effects.time_ns == pytest.approx(6000 / 4 * 50, rel=0.02)
 
 
 @pytest.mark.parametrize("threads", [3, 70, 300])
@@ -169,7 +169,7 @@ def test_a_wait_ends_one_transfer_after_its_flag_is_written():
     script.do(0, Op.STORE, 0, order=Order.RELEASE, work=4000)
     script.do(1, Op.WAIT, 0, value=1)
     effects = script.run()
-    assert (effects.time_ns, delays(effects)["wait"]) == (1001 + 100 + 1 + 50, 1101)
+    assert (effects.time_ns, delays(effects)["wait"]) == (1001 + 100 + 1 + 60, 1101)
 
 
 def test_a_lock_runs_its_sections_one_at_a_time():

@@ -156,9 +156,18 @@ def test_a_streaming_store_evicts_the_cached_copy():
     script = Script()
     script.do(0, Op.LOAD, 0)
     script.do(0, Op.STORE, 0, hints=Hint.STREAMING)
-    script.do(0, Op.LOAD, 8)
+    script.do(0, Op.LOAD, 0)
     counters = script.run().counters
     assert (counters["l3_misses"], counters["dram_write_bytes"]) == (2, 64)
+
+
+def test_streaming_an_update_in_place_moves_each_line_once():
+    script = Script()
+    for offset in range(0, 128, 16):
+        script.do(0, Op.LOAD, offset, 16)
+        script.do(0, Op.STORE, offset, 16, hints=Hint.STREAMING)
+    counters = script.run().counters
+    assert (counters["dram_read_bytes"], counters["dram_write_bytes"]) == (128, 128)
 
 
 def test_more_streams_than_write_buffers_go_out_in_parts():

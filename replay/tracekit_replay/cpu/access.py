@@ -5,13 +5,13 @@ from typing import Any
 from tracekit_replay.cpu.bandwidth import carry_in, latency_of
 from tracekit_replay.cpu.cache import DIRTY, LATE, SHARED, find, locate, put_first, set_of, tag_of
 from tracekit_replay.cpu.coherence import (
+    earliest_arrival,
     grant_turn,
     has_turn,
     migrates,
     remember_store,
     share_line,
     take_line,
-    turn_begins,
 )
 from tracekit_replay.cpu.directory import copy_of, find_copy, home_of
 from tracekit_replay.cpu.hierarchy import fill
@@ -19,7 +19,7 @@ from tracekit_replay.cpu.pipeline import miss_slot, spend, stall
 from tracekit_replay.cpu.prefetcher import was_foreseen
 from tracekit_replay.cpu.sharing import blame, note_write
 from tracekit_replay.cpu.state import DRAM, FAR, L1, L2, PREFETCH, PREFETCHES, SPIN, Cpu, Directory
-from tracekit_replay.cpu.streaming import close_buffer_of
+from tracekit_replay.cpu.streaming import close_buffer_of, reads_ahead
 from tracekit_replay.cpu.tally import REFETCHES, count_moment
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.vocabulary import Cause
@@ -36,6 +36,8 @@ def access(
     found = slot if slot >= 0 else locate(tags, cpu.caches[3 * core.number + 1], line)
     held = tags[found] if found >= 0 else 0
     if not held and core.open_buffers:
+        if not writes and reads_ahead(control, core, line, offset, end):
+            return 0.0, Cause.L1.value
         close_buffer_of(cpu, core, line)
     flags, source, contested, readers_done, owns = held & SHARED, DRAM, 0, 0.0, writes
     if control.tracked and (not held or (writes and flags)):
@@ -63,14 +65,15 @@ def access(
         return max(asked + latency, carried), cause
     contest = directory.contests[contested]
     copy = directory.copies[copy_of(control, directory.copies, contest, core.number)]
-    arrives = max(max(asked, turn_begins(control, contest, copy, readers_done)) + latency, carried)
+    arrives = max(asked + latency, earliest_arrival(control, contest, copy, readers_done, latency), carried)
     grant_turn(control, contest, copy, source, owns, arrives)
     remember_store(copy, plan, offset, end)
     core.met = arrives
     cause = contest.cause if contest.cause and source != DRAM else cause
     if owns and not writes:
-        # The store that follows needs this value, and what ran ahead of it would be undone when the line is lost.
-        stall(control, core, plan, cause, arrives)
+        # The store that follows needs this value, and accesses that ran ahead are undone when the line is lost.
+        core.shadow = arrives - core.clock
+        stall(control, core, plan, cause, arrives + control.l1_latency_ns)
         # An update that has loaded within the turn also stores within it.
         copy.writes_until += control.l1_latency_ns
     return arrives, cause

@@ -15,6 +15,9 @@ from tracekit_replay.cpu.hierarchy import drop_private, drop_shared
 from tracekit_replay.cpu.state import DRAM, FAR, LOAD, NEAR, STORE, Cpu, Directory
 from tracekit_replay.jit import inlined, step
 
+# A transfer is three messages: request, probe and data. A request that waits in line has the first behind it.
+_QUEUED_SHARE = 2 / 3
+
 
 @step
 def share_line(cpu: Cpu, core: Any, home: Any, line: int) -> tuple[int, int]:
@@ -87,9 +90,11 @@ def remember_store(copy: Any, plan: Any, offset: int, end: int) -> None:
 
 
 @inlined
-def turn_begins(control: Any, contest: Any, copy: Any, readers_done: float) -> float:
-    """When the line can set out. In the recorded order clocks are not in step, so a core follows only itself."""
-    return float(max(copy.arrived, contest.written_until, readers_done) if control.by_clock else copy.arrived)
+def earliest_arrival(control: Any, contest: Any, copy: Any, readers_done: float, latency: float) -> float:
+    """In the recorded order clocks are not in step, so a core follows only itself."""
+    if not control.by_clock:
+        return float(copy.arrived + latency)
+    return float(max(copy.arrived + latency, max(contest.written_until, readers_done) + _QUEUED_SHARE * latency))
 
 
 @inlined

@@ -64,7 +64,7 @@ def _issue(cpu: Cpu, thread: Any, core: Any, plan: Any, work: int, flags: int) -
         retire_misses(cpu, core, STORES, core.stores, NEVER, -1)
     forwarded = core.clock + control.l1_latency_ns
     hidden = min(core.shadow, min(work, control.window) * control.instruction_ns)
-    core.shadow = 0.0
+    core.shadow = max(core.shadow - hidden - plan.issue_ns, 0.0) if plan.kind == state.STORE else 0.0
     spend(control, core, plan, Cause.ISSUE.value, work * control.instruction_ns - hidden + plan.issue_ns)
     if flags & Flag.AWAITS_LOADS.value:
         await_loads(cpu, core)

@@ -46,13 +46,14 @@ THREAD = _record(
 CORE = _record(
     "number group instructions stores loads_due stores_due owed_lines open_buffers",
     # `met` is when it last took a line from another core. `port_free` is for its path beyond L2.
-    # `shadow` is how long its last row held up later accesses, while other instructions could run.
+    # `shadow` is how long its last load or locked operation held up later accesses, while other instructions could run.
     "clock met port_free loaded streamed shadow locked_at",
     ("stream_line", "i8", PREFETCH_STREAMS),
     ("stream_step", "i8", PREFETCH_STREAMS),
     ("buffer_line", "i8", MAX_WRITE_BUFFERS),
     ("buffer_filled", "u8", MAX_WRITE_BUFFERS),
     ("buffer_request", "i8", MAX_WRITE_BUFFERS),
+    ("buffer_was_cached", "i8", MAX_WRITE_BUFFERS),
 )
 # Its sets start at tags[first]. `set_mask` is -1 unless their number is a power of two.
 CACHE = _record("first sets set_mask ways")

@@ -23,8 +23,7 @@ _ALL = np.uint64((1 << 64) - 1)
 def stream_store(cpu: Cpu, directory: Directory, core: Any, plan: Any, line: int, offset: int, end: int) -> None:
     control = cpu.control[0]
     buffer = _buffer_of(core, line)
-    if buffer < 0 or control.tracked:
-        _evict_everywhere(cpu, directory, core, plan, line, True)
+    held = _evict_everywhere(cpu, directory, core, plan, line, True) if buffer < 0 or control.tracked else 0
     if control.tracked:
         contest = directory.contests[home_of(control, directory.lines, line).contest]
         if contest.losers:
@@ -34,10 +33,8 @@ def stream_store(cpu: Cpu, directory: Directory, core: Any, plan: Any, line: int
             close_buffer(cpu, core, 0)
         buffer = core.open_buffers
         core.open_buffers += 1
-        core.buffer_line[buffer], core.buffer_filled[buffer] = line, 0
-    # The line is 64 equal parts, with a bit for each.
-    low, high = offset << 6 >> control.line_shift, ((end << 6) - 1) >> control.line_shift
-    core.buffer_filled[buffer] |= _ALL >> np.uint64(63 - high + low) << np.uint64(low)
+        core.buffer_line[buffer], core.buffer_filled[buffer], core.buffer_was_cached[buffer] = line, 0, held
+    core.buffer_filled[buffer] |= _parts(control, offset, end)
     core.buffer_request[buffer] = plan.request
     if core.buffer_filled[buffer] == _ALL:
         close_buffer(cpu, core, buffer)
@@ -60,6 +57,15 @@ def flush_line(cpu: Cpu, directory: Directory, core: Any, plan: Any, line: int) 
 
 
 @inlined
+def reads_ahead(control: Any, core: Any, line: int, offset: int, end: int) -> bool:
+    """A loop that updates in place has loaded the rest of a line by the time that its first store evicts it."""
+    buffer = _buffer_of(core, line)
+    return bool(
+        buffer >= 0 and core.buffer_was_cached[buffer] and not core.buffer_filled[buffer] & _parts(control, offset, end)
+    )
+
+
+@inlined
 def close_buffer_of(cpu: Cpu, core: Any, line: int) -> None:
     buffer = _buffer_of(core, line)
     if buffer >= 0:
@@ -76,6 +82,7 @@ def close_buffer(cpu: Cpu, core: Any, buffer: int) -> None:
         core.buffer_line[later] = core.buffer_line[later + 1]
         core.buffer_filled[later] = core.buffer_filled[later + 1]
         core.buffer_request[later] = core.buffer_request[later + 1]
+        core.buffer_was_cached[later] = core.buffer_was_cached[later + 1]
     cpu.plans[request].counts[Counter.DRAM_WRITE_BYTES.value] += control.line
     owed, core.owed_lines = core.owed_lines, 0
     sent = carry(control, core, cpu.l3_free, busy + owed * control.core_writeback_line_ns, owed + 1)
@@ -93,6 +100,13 @@ def _evict_everywhere(cpu: Cpu, directory: Directory, core: Any, plan: Any, line
         plan.counts[Counter.DRAM_WRITE_BYTES.value] += control.line
         core.owed_lines += 1
     return held
+
+
+@inlined
+def _parts(control: Any, offset: int, end: int) -> Any:
+    """A line is 64 equal parts, with a bit for each."""
+    low, high = offset << 6 >> control.line_shift, ((end << 6) - 1) >> control.line_shift
+    return _ALL >> np.uint64(63 - high + low) << np.uint64(low)
 
 
 @inlined
