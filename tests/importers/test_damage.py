@@ -1,6 +1,7 @@
 """Every format's fixtures, cut and corrupted at seeded places. Set TRACEKIT_DAMAGE_ROUNDS for a longer run."""
 
 import gzip
+import math
 import os
 import random
 import shutil
@@ -21,7 +22,7 @@ from tracekit.runs.replay import machines_for, plan_jobs
 from tracekit_schemas.limits import MAX_LANES
 from tracekit_schemas.vocabulary import ACCESSES, Blind
 
-ROUNDS = int(os.environ.get("TRACEKIT_DAMAGE_ROUNDS", "2"))
+ROUNDS = int(os.environ.get("TRACEKIT_DAMAGE_ROUNDS", "3"))  # of every damage, shared among a format's fixtures
 LARGEST_FIXTURE = 100_000
 HOSTILE_WORDS = (b"9" * 25, b"-1", b"0", b"ffffffffffffffff", b"4294967296", b'"', b"\0", b"\xff\xfe", b"\n", b" ")
 
@@ -95,13 +96,12 @@ def replay(trace):
 @pytest.mark.parametrize("entry", FORMATS, ids=lambda entry: entry.name)
 def test_damage_gives_right_counts_a_counted_skip_or_a_clear_error(tmp_path, fixtures, entry):
     refused, found = 0, list(fixtures_of(fixtures / entry.name, entry))
-    if not found:
-        pytest.skip(f"fixtures/{entry.name}/ has no small trace")
+    assert found, f"fixtures/{entry.name}/ needs a small trace"
     for fixture in found:
         if fixture.suffix == ".data" and not shutil.which("perf"):
             continue
         whole = imported(tmp_path, fixture)
-        for number, damage in enumerate(DAMAGES * ROUNDS):
+        for number, damage in enumerate(DAMAGES * math.ceil(ROUNDS / len(found))):
             case = f"{fixture.name}, {damage.__name__} {number}"
             print(case)
             copy = damaged_copy(fixture, tmp_path / "damaged", damage, random.Random(case))
