@@ -39,6 +39,9 @@ class Execution:
         self.base = (1 << 63) + (number << 12) - 24
         self.reach, self.few_sites = choice((4, 16, 48)), choice((False, True))
         self.lanes = [0] if batch.kind == "cpu" else choice(([0], [0, 1], [0, 1, 2, 5], [0, 31, 32, 63]))
+        self.spaces = [Space.GLOBAL]
+        if batch.kind == "gpu":
+            self.spaces = choice(([Space.GLOBAL], [Space.GLOBAL], [Space.SHARED], list(Space)))
         self.careful = choice((0, 0.8, 1, 1))
         self.operations, self.latest, self.flag_writes, self.threads = [], {}, {}, {}
         self.starts, self.ended, self.previous = {}, set(), None
@@ -112,10 +115,9 @@ class Execution:
         addr = self.base + random.randrange(self.reach) // random.choice((1, size)) * size % 64
         op = random.choice((Op.LOAD, Op.LOAD, Op.STORE, Op.STORE, Op.ATOMIC))
         strong = op == Op.ATOMIC or random.random() < 0.1
-        spaces = [Space.GLOBAL] * 8 + ([Space.SHARED, Space.SHARED, Space.LOCAL] if self.batch.kind == "gpu" else [])
         stride = random.choice((0, size, size, -size, 2 * size)) if max(self.lanes) < 8 else random.choice((0, 1))
         order = Order.RELAXED if strong else Order.PLAIN
-        self.row(threads, op, addr, size, stride, order=order, scope=self.scope(), space=random.choice(spaces))
+        self.row(threads, op, addr, size, stride, order=order, scope=self.scope(), space=random.choice(self.spaces))
         self.previous = random.choice(threads)
 
     def flag(self, threads, op, addr, order=None):

@@ -90,6 +90,14 @@ def test_past_its_memory_budget_it_is_unknown(budget):
     assert paper.check().verdict == "safe"
 
 
+def test_the_model_is_still_judged_when_the_machine_is_given_up(monkeypatch):
+    monkeypatch.setattr(sweep, "MACHINE_SHARE", -1)
+    monkeypatch.setattr(sweep, "WORK_PER_CALL", 1)
+    safety = message(order="relaxed").check()
+    assert (safety.verdict, safety.visibility) == ("race", "unknown")
+    assert safety.caveats[0].startswith("Visibility is unknown")
+
+
 def test_a_race_found_within_the_budget_stands(monkeypatch):
     monkeypatch.setattr(sweep, "MAX_FINDINGS", 1)
     safety = message(order="plain").check()

@@ -68,12 +68,13 @@ def test_a_warp_barrier_orders_only_its_lanes(mask, faults):
     assert missing(paper.check()) == faults
 
 
-def test_a_warp_that_ends_before_a_barrier_takes_no_part_in_it():
+@pytest.mark.parametrize("space", ["global", "shared"])
+def test_a_warp_that_ends_before_a_barrier_takes_no_part_in_it(space):
     paper = Paper()
     early, late = paper.grid(1, 2)
-    paper.row(early, "store", DATA)
+    paper.row(early, "store", DATA, space=space)
     paper.row(late, "barrier")
-    paper.row(late, "load", DATA)
+    paper.row(late, "load", DATA, space=space)
     assert missing(paper.check()) == {"barrier"}
 
 
@@ -116,6 +117,21 @@ def test_shared_memory_belongs_to_a_block_and_local_memory_to_a_lane(space, bloc
     paper = Paper()
     for warp in paper.grid(blocks, 2 // blocks):
         paper.row(warp, "store", DATA, space=space)
+    assert paper.check().verdict == verdict
+
+
+@pytest.mark.parametrize(("order", "verdict"), [("release", "safe"), ("relaxed", "race")])
+def test_a_flag_in_shared_memory_counts_its_writes_across_barriers(order, verdict):
+    paper, shared = Paper(), {"space": "shared", "scope": "block"}
+    warps = paper.grid(2, 2)
+    for sender, receiver in (warps[:2], warps[2:]):
+        paper.row(sender, "store", FLAG, order="relaxed", **shared)
+        paper.row(sender, "barrier")
+        paper.row(receiver, "barrier")
+        paper.row(sender, "store", DATA, **shared)
+        paper.row(sender, "store", FLAG, order=order, **shared)
+        paper.row(receiver, "wait", FLAG, value=2, order="acquire", **shared)
+        paper.row(receiver, "load", DATA, **shared)
     assert paper.check().verdict == verdict
 
 

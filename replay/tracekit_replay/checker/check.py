@@ -1,7 +1,7 @@
 """Both verdicts on one program and machine."""
 
 from tracekit_replay.checker import limits
-from tracekit_replay.checker.contested import SIGNALLED, survey
+from tracekit_replay.checker.contested import survey
 from tracekit_replay.checker.layout import new_layout
 from tracekit_replay.checker.meanings import hardware_of, meanings_of
 from tracekit_replay.checker.sweep import Outcome, Plan, sweep
@@ -30,7 +30,7 @@ def check_program(program: Program, machine: Machine, budget: int = BUDGET) -> S
         return _SAFE
     try:
         found = survey(program, layout, meanings, budget)
-        if not (found.pages.slots["count"] % SIGNALLED).any() and not (meanings["writes"] & meanings["shared"]).any():
+        if not found.contests:
             return _SAFE
         hardware = hardware_of(program, machine, meanings)
         plan = Plan(program, layout, meanings, hardware, found, limits.shows_handovers(program), budget)
@@ -47,7 +47,9 @@ def _judge(plan: Plan, outcome: Outcome) -> Safety:
     if not outcome.model_finished:
         caveats.append(_over_budget("The check ended early" if races else "Safety is unknown", plan.budget))
     elif not outcome.machine_finished:
-        caveats.append(_over_budget("Visibility is unknown", plan.budget))
+        caveats.append(
+            _over_budget("There may be more stale reads" if stale_reads else "Visibility is unknown", plan.budget)
+        )
     if (plan.meanings["overtaken"] & plan.meanings["strong"]).any() and not stale_reads:
         caveats.append(_STREAMING_FLAG)
     verdict: Verdict = "race" if races else "safe" if outcome.model_finished and not outcome.doubted else "unknown"

@@ -1,6 +1,7 @@
 """The first pass, in any order: which lines could hold a race, which hold flags, and which writes are waited for.
 
-It may keep a line that turns out harmless, and never drops one that is not.
+It may keep a line that turns out harmless, and never drops one that is not. Shared memory is judged between one block
+barrier and the next, with all blocks of a kernel laid over each other.
 """
 
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracekit_replay.bits import count_bits, lowest_bit
-from tracekit_replay.checker.layout import Layout, nearness, scope_for
+from tracekit_replay.checker.layout import SAME_BLOCK, Layout, nearness, scope_for
 from tracekit_replay.checker.table import SLOT, Table, add, new_table, wide
 from tracekit_replay.jit import compiled, inlined
 from tracekit_replay.lanes import lane_address
@@ -25,7 +26,8 @@ CONTESTED, SIGNALLED = 1, 1 << LINES
 # What a line has seen in the current phase.
 _OVERLAP, _THREADS, _MAPPINGS, _UNMATCHED, _SIGNAL, _OBSERVER = (1 << bit for bit in range(6))
 _CONFLICT, _HANDOVER = _OVERLAP | _THREADS | _MAPPINGS, _THREADS | _MAPPINGS | _SIGNAL | _OBSERVER
-_WAIT = int(Op.WAIT)
+_WAIT, _BARRIER = int(Op.WAIT), int(Op.BARRIER)
+_INTERVALS = 840  # told apart; it has many divisors, so that a loop's intervals fall on their like
 _NO_ORIGIN = 1 << 14
 
 _USE = np.dtype(
@@ -44,11 +46,20 @@ _USE = np.dtype(
 )
 
 
+# Of a stream: every lane that it uses, its block barriers, and whether it used shared memory since the last.
+_TALLY = np.dtype([("lanes", "u8"), ("barriers", "i8"), ("unfenced", "?")], align=True)
+
+
 class Survey(NamedTuple):
     pages: Table
     names: Table  # each address that is waited on, and under its negated slot each write that is, with its waiters
     handovers: Array  # by phase: the bits of _SIGNAL and _OBSERVER that passed between threads
-    lanes: Array  # by stream: every lane that it uses
+    tallies: Array  # by stream
+    irregular: Array  # by block: all its shared memory is contested, as barriers do not divide its uses
+
+    @property
+    def contests(self) -> bool:
+        return bool((self.pages.slots["count"] % SIGNALLED).any() or self.irregular.any())
 
     @property
     def hands_over(self) -> Array:
@@ -62,7 +73,8 @@ def survey(program: Program, layout: Layout, meanings: Array, budget: int) -> Su
         new_table(capacity, program.rows),
         new_table(budget // SLOT.itemsize, program.rows),
         np.zeros(len(program.launches), np.uint8),
-        np.zeros(len(layout.streams), np.uint64),
+        np.zeros(len(layout.streams), _TALLY),
+        np.zeros(len(layout.ranges), bool),
     )
     uses = np.zeros((capacity + 1) * LINES, _USE)
     with stage("looking for shared data", program.rows) as advance:
@@ -71,6 +83,10 @@ def survey(program: Program, layout: Layout, meanings: Array, budget: int) -> Su
             if found.pages.pool["full"] or found.names.pool["full"]:
                 raise MemoryError
             advance(events.rows)
+    # A warp that ends early takes no part in the later barriers of its block.
+    blocks, barriers = layout.streams["block"], np.zeros(len(layout.ranges), np.int64)
+    np.maximum.at(barriers, blocks, found.tallies["barriers"])
+    found.irregular[blocks[found.tallies["unfenced"] & (found.tallies["barriers"] < barriers[blocks])]] = True
     slots = found.pages.slots[: found.pages.used]
     return found._replace(pages=found.pages._replace(slots=slots[slots["count"] != 0]))
 
@@ -79,6 +95,12 @@ def survey(program: Program, layout: Layout, meanings: Array, budget: int) -> Su
 def space_of(stream: Any, meaning: Any) -> int:
     """Addresses mean something only within a process, or in shared memory a block."""
     return wide(2 * stream.block + 1 if meaning.shared else 2 * stream.process)
+
+
+@inlined
+def interval_of(stream: Any, barriers: int) -> int:
+    """The space under which this pass keeps a stream's shared memory after so many block barriers."""
+    return wide(-1 - (stream.kernel & 0xFFFFF) * _INTERVALS - barriers % _INTERVALS)
 
 
 @inlined
@@ -94,17 +116,22 @@ def page_of(addr: int) -> int:
 
 @compiled
 def _note_rows(found: Survey, uses: Array, layout: Layout, meanings: Array, events: Events) -> None:
-    page, page_key, page_space = 0, 0, -1
+    page, page_key, page_space = 0, -1, 0
     for row in range(len(events.stream)):
         meaning, stream, mask = meanings[events.request[row]], layout.streams[events.stream[row]], events.mask[row]
-        found.lanes[events.stream[row]] |= mask
+        tally = found.tallies[events.stream[row]]
+        tally.lanes |= mask
+        if meaning.op == _BARRIER and events.value[row] == 0:
+            tally.barriers, tally.unfenced = tally.barriers + 1, False
         if not meaning.accesses:
             continue
-        space, stride = space_of(stream, meaning), events.stride[row]
+        space, stride, first = space_of(stream, meaning), events.stride[row], wide(stream.first)
         if meaning.shared:
             found.handovers[stream.phase] |= _SIGNAL * meaning.signals | _OBSERVER * meaning.observes
-            if meaning.op != _WAIT:
-                continue
+            # A wait counts the writes of its flag through all intervals.
+            found.irregular[stream.block] |= meaning.op == _WAIT
+            space, first = interval_of(stream, tally.barriers), first - layout.ranges[stream.block, SAME_BLOCK, 0]
+            tally.unfenced = True
         # Neighbouring lanes that cover neighbouring bytes go as one.
         run, count = mask >> np.uint64(lowest_bit(mask)), 1
         if stride == meaning.size and not run & (run + np.uint64(1)) and meaning.op != _WAIT:
@@ -115,9 +142,9 @@ def _note_rows(found: Survey, uses: Array, layout: Layout, meanings: Array, even
             left = left & (left - 1) if count == 1 else 0
             addr = address_of(events.addr[row], stride, mask, lane)
             if meaning.op == _WAIT:
-                awaited = add(found.names, -add(found.names, space, addr), wide(events.value[row]))
+                awaited = add(found.names, -add(found.names, space_of(stream, meaning), addr), wide(events.value[row]))
                 found.names.slots[awaited].count += 1
-            at, rest = addr, 0 if meaning.shared else count * meaning.size
+            at, rest = addr, count * meaning.size
             while rest:
                 if page_of(at) != page_key or space != page_space:
                     page, page_key, page_space = add(found.pages, space, page_of(at)), page_of(at), space
@@ -125,7 +152,7 @@ def _note_rows(found: Survey, uses: Array, layout: Layout, meanings: Array, even
                 length = min(rest, LINE - offset)
                 use, touched = uses[page * LINES + line], ((2 << (length - 1)) - 1) << offset
                 origin = addr - lane * meaning.size - (at - offset) if meaning.size <= LINE else _NO_ORIGIN
-                kept = _note(use, layout, meaning, stream, lane, count, addr, origin, touched)
+                kept = _note(use, layout, meaning, stream, first + lane, count, addr, origin, touched)
                 found.pages.slots[page].count |= kept << line
                 if kept & SIGNALLED:
                     found.handovers[stream.phase] = _SIGNAL | _OBSERVER
@@ -134,21 +161,22 @@ def _note_rows(found: Survey, uses: Array, layout: Layout, meanings: Array, even
 
 @inlined
 def _note(
-    use: Any, layout: Layout, meaning: Any, stream: Any, lane: int, count: int, addr: int, origin: int, touched: int
+    use: Any, layout: Layout, meaning: Any, stream: Any, thread: int, count: int, addr: int, origin: int, touched: int
 ) -> int:
-    size = min(meaning.size, LINE + 1)
-    if stream.phase < use.phase:
+    size, phase = min(meaning.size, LINE + 1), 0 if meaning.shared else stream.phase
+    if phase < use.phase:
         return CONTESTED | SIGNALLED  # the rows go back to an earlier launch, whose uses are forgotten
-    if stream.phase > use.phase or use.touched == 0:
+    if phase > use.phase or use.touched == 0:
         use.touched = use.written = use.seen = use.needed = 0
-        use.phase, use.thread, use.origin, use.size = stream.phase, stream.first + lane, origin, size
+        use.phase, use.thread, use.origin, use.size = phase, thread, origin, size
         use.scope = meaning.scope
     seen = use.seen | _SIGNAL * meaning.signals | _OBSERVER * meaning.observes
-    if use.thread != stream.first + lane or count > 1:
+    if use.thread != thread or count > 1:
         seen |= _THREADS
-    if use.thread & -layout.span != stream.first:
+    if (use.thread ^ thread) >= layout.span:
         seen |= _MAPPINGS
-        use.needed = max(use.needed, scope_for(nearness(layout.ranges, stream.block, use.thread)))
+        if not meaning.shared:
+            use.needed = max(use.needed, scope_for(nearness(layout.ranges, stream.block, use.thread)))
     if use.origin != origin or use.size != size or size > LINE:
         seen |= _MAPPINGS
     use.scope = min(use.scope, meaning.scope)

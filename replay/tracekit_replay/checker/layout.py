@@ -21,6 +21,7 @@ STREAM = np.dtype(
         ("block", "i4"),
         ("launch", "i4"),
         ("device", "i4"),
+        ("kernel", "i4"),
         ("process", "i4"),
         ("phase", "i4"),  # launches of different phases never overlap
     ]
@@ -56,6 +57,7 @@ def new_layout(program: Program, l2_count: int) -> Layout:
     for name in ("first", "block", "launch", "device"):
         streams[name][order] = ranked[name].to_numpy()
     streams["process"][order] = ranked["process"].rank("dense").to_numpy() - 1
+    streams["kernel"] = program.launches["kernel"].fill_null("").rank("dense").to_numpy()[streams["launch"]]
     streams["phase"] = _phases(program.launches["after"].to_list())[streams["launch"]]
     return Layout(streams, ranges, span, (len(blocks) > 1) + (device.n_unique() > 1))
 

@@ -64,6 +64,7 @@ def arrive(state: State, key: int, expected: int) -> None:
         counted.item = meeting if sheets[meeting, MEMBERS] < expected else 0
     else:
         block.meeting = meeting
+        state.warps[control.stream].barriers += 1
     _pool(state, control.stream, _every_lane(state), meeting)
     state.warps[control.stream].meeting = meeting
 

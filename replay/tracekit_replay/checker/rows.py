@@ -14,6 +14,7 @@ from tracekit_replay.checker.contested import (
     PAGE_BITS,
     SIGNALLED,
     address_of,
+    interval_of,
     page_of,
     space_of,
 )
@@ -125,7 +126,7 @@ def _synchronise(state: State, meaning: Any, row: Any, lanes: int) -> None:
 @inlined
 def _access(state: State, meaning: Any, row: Any, lanes: int, space: int) -> None:
     control, warp = state.control[0], state.warps[state.control[0].stream]
-    page, page_key, looked = 0, 0, False
+    page, page_key, lines = 0, -1, 0
     while lanes:
         lane = lowest_bit(np.uint64(lanes))
         lanes &= lanes - 1
@@ -135,12 +136,10 @@ def _access(state: State, meaning: Any, row: Any, lanes: int, space: int) -> Non
         control.unit = warp.sheet if control.lockstep else control.sheet
         rest = meaning.size
         while rest:
-            if page_of(at) != page_key or not looked:
-                page_key, looked = page_of(at), True
-                page = find(state.pages, space, page_key)
-                if page == 0 and meaning.shared:
-                    page = _new_shared_page(state, space, page_key)
-            kept = state.pages.slots[page].count >> ((at >> LINE_BITS) & (LINES - 1)) & (CONTESTED | SIGNALLED)
+            if page_of(at) != page_key:
+                page_key = page_of(at)
+                page, lines = _shared_page(state, space, page_key) if meaning.shared else _page(state, space, page_key)
+            kept = lines >> ((at >> LINE_BITS) & (LINES - 1)) & (CONTESTED | SIGNALLED)
             grain = CELL if kept else 1 << LINE_BITS
             offset = at & (grain - 1)
             length = min(rest, grain - offset)
@@ -155,14 +154,25 @@ def _access(state: State, meaning: Any, row: Any, lanes: int, space: int) -> Non
             at, rest = at + length, rest - length
 
 
+@inlined
+def _page(state: State, space: int, key: int) -> tuple[int, int]:
+    """A page, and which of its lines the first pass kept."""
+    page = find(state.pages, space, key)
+    return page, state.pages.slots[page].count
+
+
 @step
-def _new_shared_page(state: State, space: int, key: int) -> int:
-    """The first pass skips shared memory, which is small and is nearly all contested."""
-    page, block = add(state.pages, space, key), state.blocks[state.control[0].block]
-    if page:
-        state.pages.slots[page].count = SIGNALLED * SIGNALLED - 1
+def _shared_page(state: State, space: int, key: int) -> tuple[int, int]:
+    """The same for shared memory, whose pages last only as long as their block."""
+    control = state.control[0]
+    block, interval = state.blocks[control.block], state.warps[control.stream].barriers
+    lines = _page(state, interval_of(state.layout.streams[control.stream], wide(interval)), key)[1]
+    lines = SIGNALLED * SIGNALLED - 1 if block.irregular else lines
+    page = find(state.pages, space, key)
+    if lines and page == 0:
+        page = add(state.pages, space, key)
         state.pages.slots[page].item, block.pages = block.pages, page
-    return page
+    return page, lines
 
 
 @step

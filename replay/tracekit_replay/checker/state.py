@@ -60,8 +60,8 @@ def _integers(names: str, kind: str = "i8") -> np.dtype[np.void]:
 
 # A stream's time is even at each synchronising row, and odd between them. Until it has sheets of its own, one for
 # each lane, its `stride` is 0 and it reads its launch's.
-WARP = _integers("time sheet stride meeting", "i4")
-BLOCK = _integers("meeting pages live", "i4")  # `pages` is its shared memory, linked through their `item`
+WARP = _integers("time sheet stride meeting barriers", "i4")
+BLOCK = _integers("meeting pages live irregular", "i4")  # `pages` is its shared memory, linked through their `item`
 # A synchronising operation. `ordinal` is which write of its address it makes or waits for, if any are waited for.
 LOGGED = np.dtype([("addr", "i8"), ("ordinal", "i8"), ("lanes", "i8"), *_integers("first time request", "i4").descr])
 FINDING = _integers("table request thread time other_request other_thread other_time addr logged accesses serial stage")

@@ -1,6 +1,6 @@
 """The second pass: its starting state, and the Python around its compiled loop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,9 @@ from tracekit_schemas.vocabulary import Op
 WORK_PER_CALL = LOG_ENTRIES // 4  # lane accesses
 MAX_FINDINGS = 1 << 16
 FEWEST_NODES_COLLECTED = 1 << 20
-# Visits to clock nodes: a few seconds' worth, and some tens of microseconds for each access.
-FREE_EFFORT, EFFORT_PER_ACCESS = 100_000_000, 1000
+# Visits to clock nodes: a few seconds' worth, and some tens of microseconds for each access. The machine's clocks get
+# a fifth of that, since every relaxed atomic tangles them and the model's verdict can do without.
+FREE_EFFORT, EFFORT_PER_ACCESS, MACHINE_SHARE = 100_000_000, 1000, 0.2
 _PAGE_BYTES, _SHEET_BYTES = CELLS * 2 * 4 + SLOT.itemsize, COLUMNS * 4
 
 
@@ -68,11 +69,12 @@ def _attempts(plan: Plan, schedule: Schedule) -> Outcome:
             getattr(schedule, name)[:] = array
         return _Run(plan, schedule, machine=machine, may_restart=may_restart).finish()
 
-    first = attempt(machine=False, may_restart=True) or attempt(machine=True, may_restart=False)
-    assert first is not None
-    if first.model_finished or "races" in first.tables:
-        return first
-    return attempt(machine=False, may_restart=False) or first
+    if outcome := attempt(machine=False, may_restart=True):
+        return outcome
+    both = attempt(machine=True, may_restart=False)
+    assert both is not None
+    model = None if both.model_finished else attempt(machine=False, may_restart=False)
+    return replace(model, tables=both.tables | model.tables) if model else both
 
 
 class _Run:
@@ -118,7 +120,8 @@ class _Run:
             )
             self._collect_at = max(FEWEST_NODES_COLLECTED, 2 * int(forest["used"]), int(control["entries"]))
         crowded = forest["used"] > room * 0.75 or self._most_nodes > room * 1.2
-        if busy and (crowded or forest["effort"] > FREE_EFFORT + EFFORT_PER_ACCESS * control["serial"]):
+        allowed = (FREE_EFFORT + EFFORT_PER_ACCESS * control["serial"]) * (MACHINE_SHARE if control["machine"] else 1)
+        if busy and (crowded or forest["effort"] > allowed):
             raise _StoppedError
         return busy
 
@@ -146,6 +149,7 @@ def _new_state(plan: Plan, schedule: Schedule) -> State:
     has_rows = schedule.cursors["left"] > 0
     blocks = np.zeros(len(layout.ranges), records.BLOCK)
     blocks["live"] = np.bincount(layout.streams["block"][has_rows], minlength=len(blocks))
+    blocks["irregular"] = plan.survey.irregular
     launched = np.bincount(layout.streams["launch"][has_rows], minlength=len(program.launches))
     waits_from, waits_for = predecessors(program, launched > 0)
     regions = program.regions.filter(pl.col("size") > 0).sort("base")
@@ -176,7 +180,7 @@ def _new_control(plan: Plan) -> Array:
     program, meanings = plan.program, plan.meanings
     scopes = np.unique(meanings["scope"][meanings["strong"]]).tolist() or [0]
     # A barrier is of a whole warp, so a lane needs clocks only if it has rows.
-    lanes = int(np.bitwise_or.reduce(plan.survey.lanes))
+    lanes = int(np.bitwise_or.reduce(plan.survey.tallies["lanes"]))
     settings: dict[str, Any] = {
         "width": min(lanes.bit_length(), plan.layout.span),
         "scopes": sum(1 << scope for scope in scopes),
