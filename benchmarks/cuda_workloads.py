@@ -17,6 +17,7 @@ def timed(name, work, expected):
     print(f"{name:12} {1e3 * (time.perf_counter() - start):8.2f} ms  {'right' if right else 'WRONG'}")
 
 
+torch.manual_seed(0)
 matrix, vector = torch.randn(256, 256), torch.randn(1 << 18)
 half, single, long = matrix.half().cuda(), matrix.cuda(), vector.cuda()
 timed("matmul half", lambda: half @ half, matrix @ matrix)

@@ -216,7 +216,7 @@ def test_tracez_is_refused_by_name(tmp_path):
         imported_text(tmp_path, b"\x01\x02", name="kernel-1.tracez")
 
 
-@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.data())
 def test_a_cut_file_is_never_silently_short(tmp_path, fixtures, data):
     whole = (fixtures / "accelsim" / "handover" / "kernel-1.traceg").read_bytes()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from tracekit.recorders.cuda.dump import FORMAT, VERSION, read_log
 from tracekit_schemas.errors import TracekitError
+from tracekit_schemas.limits import MAX_DEVICES
 
 Entry = TypeVar("Entry")
 
@@ -93,6 +94,8 @@ def _note(log: Log, entry: dict[str, Any]) -> None:
             log.functions.append(_typed(Function, entry))
         case "allocate" | "free":
             log.changes.append((entry["event"] == "allocate", _typed(Allocation, entry)))
+            if entry["device"] >= MAX_DEVICES:
+                raise ValueError
         case "kernel":
             log.kernels.append(str(entry["name"]))
         case "failure":
