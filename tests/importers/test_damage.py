@@ -19,6 +19,7 @@ from tracekit.importers.registry import FORMATS
 from tracekit.runs.compute import compute
 from tracekit.runs.job import engine_version
 from tracekit.runs.replay import machines_for, plan_jobs
+from tracekit.store.reader import read_table
 from tracekit_schemas.limits import MAX_LANES
 from tracekit_schemas.vocabulary import ACCESSES, Blind
 
@@ -119,4 +120,23 @@ def test_damage_gives_right_counts_a_counted_skip_or_a_clear_error(tmp_path, fix
             if Blind.SAMPLED not in stored.program.blind:
                 with suppress(TracekitError):  # such as a wait that the damage left without its write
                     replay(stored.trace)
+    assert refused
+
+
+@pytest.mark.parametrize("name", ["cuda/handover.csv", "rocprof-csv/counter_collection.csv"])
+def test_a_damaged_counter_file_gives_values_or_a_clear_error(tmp_path, fixtures, name):
+    kernels, refused = fixtures / "table/copy.parquet", 0
+    whole = read_table(imported(tmp_path, kernels, fixtures / name).trace, "measured")
+    for number, damage in enumerate(DAMAGES * ROUNDS):
+        case = f"{name}, {damage.__name__} {number}"
+        print(case)
+        copy = damaged_copy(fixtures / name, tmp_path / "damaged", damage, random.Random(case))
+        try:
+            measured = read_table(imported(tmp_path, kernels, copy).trace, "measured")
+        except TracekitError as error:
+            assert copy.name in str(error)
+            refused += 1
+            continue
+        if damage in CUTS:
+            assert set(measured.select("metric", "value").rows()) <= set(whole.select("metric", "value").rows())
     assert refused
