@@ -27,6 +27,10 @@ class Machine:
     values: Mapping[str, Value]
     sources: Mapping[str, str]
 
+    def is_clear(self, speedup: float) -> bool:
+        """Whether one of two times exceeds the other by more than the model's error, whichever way round."""
+        return speedup > 1 + self.error or speedup * (1 + self.error) < 1
+
     def integer(self, key: str) -> int:
         return int(self._value(key))
 

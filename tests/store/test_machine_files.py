@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tracekit import TracekitError
@@ -34,3 +36,8 @@ def test_a_file_builds_on_a_base_and_overrides_come_last(tmp_path):
 def test_a_bad_machine_is_named(spec, message):
     with pytest.raises(TracekitError, match=message):
         load_machine(spec)
+
+
+def test_a_loss_is_as_clear_as_the_gain_that_undoes_it():
+    machine = replace(load_machine("zen3"), error=0.25)
+    assert [machine.is_clear(speedup) for speedup in (1.26, 1 / 1.26, 1.24, 1 / 1.24)] == [True, True, False, False]

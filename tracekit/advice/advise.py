@@ -100,7 +100,7 @@ def _steps(trials: Trials, start: Chain, chain: Chain) -> list[Step]:
     for length in range(len(start) + 1, len(chain) + 1):
         policy, time_ns = chain[length - 1], runs[chain[:length]].time_ns
         speedup, before = before / time_ns if time_ns else 1.0, time_ns
-        clear, edits = abs(speedup - 1) > trials.machine.error, source_edits(policy, trials.machine)
+        clear, edits = trials.machine.is_clear(speedup), source_edits(policy, trials.machine)
         if policy in ("pad", "split-fields") and (data := _falsely_shared(trials)):
             edits = {language: f"for {data}, {edit}" for language, edit in edits.items()}
         steps.append(Step(policy=policy, time_ns=time_ns, speedup=speedup, clear_change=clear, edits=edits))

@@ -50,7 +50,7 @@ def diff(
                 old=before,
                 new=after,
                 speedup=speedup,
-                clear_change=abs(speedup - 1) > machine.error,
+                clear_change=machine.is_clear(speedup),
                 sites=sites,
                 symbols=symbols,
             )

@@ -151,7 +151,7 @@ def _run(job: Job, timed: Timed, checked: Checked | None, baseline: Timed) -> Ru
         machine=job.machine.name,
         time_ns=timed.time_ns,
         speedup=speedup,
-        clear_change=abs(speedup - 1) > job.machine.error,
+        clear_change=job.machine.is_clear(speedup),
         bottleneck=timed.bottleneck,
         verdict=safety.verdict,
         visibility=safety.visibility,

@@ -52,7 +52,7 @@ class Lab:
         table = {}
         for label, (*_, job) in planned.items():
             speedup = done[first.key].time_ns / done[job.key].time_ns
-            fields = vars(replace(done[job.key], speedup=speedup, clear_change=abs(speedup - 1) > job.machine.error))
+            fields = vars(replace(done[job.key], speedup=speedup, clear_change=job.machine.is_clear(speedup)))
             run = StudyRun(
                 **fields, table=f"{title}, on {machine}", variant=label, settings=settings[label], figures={}
             )
