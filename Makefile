@@ -32,7 +32,7 @@ test: lint
 test-bounds: $(READY)
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
 
-BENCHMARKS := cpu_replay gpu_replay ingest accelsim check startup team_atomics scale
+BENCHMARKS := cpu_replay gpu_replay ingest accelsim check startup team_atomics scale recorder
 
 # Run these on an idle machine. One that fails does not stop the rest.
 bench: $(READY)

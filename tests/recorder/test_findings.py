@@ -3,7 +3,7 @@
 import pytest
 
 import tracekit
-from tests.recorder.programs import line_of, needs_compiler
+from tests.recorder.programs import build_text, line_of, needs_compiler
 
 pytestmark = needs_compiler
 
@@ -91,6 +91,32 @@ def test_a_missing_release_is_a_race(cli, recorded, one_core):
 def test_correct_programs_are_safe(recorded, program, one_core):
     (run,) = tracekit.replay(recorded(*program, one_core=one_core))
     assert (run.verdict, run.visibility) == ("safe", "fresh")
+
+
+def test_writing_under_a_read_lock_is_a_race_even_if_the_readers_never_overlap(tmp_path):
+    program = build_text(
+        """#include <pthread.h>
+        #include <unistd.h>
+        pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+        long hits;
+        void *look_up(void *delay) {
+            usleep((long)delay);
+            pthread_rwlock_rdlock(&lock);
+            hits++;
+            pthread_rwlock_unlock(&lock);
+            return 0;
+        }
+        int main(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, look_up, (void *)20000);
+            look_up(0);
+            return pthread_join(thread, 0);
+        }""",
+        tmp_path,
+    )
+    trace = tracekit.record(program, tmp_path / "trace")
+    assert tracekit.replay(trace)[0].verdict == "race"
+    assert set(tracekit.sql(trace, "select symbol from races")["symbol"]) == {"hits"}
 
 
 def test_slots_in_a_vector_are_false_sharing(recorded):

@@ -24,7 +24,10 @@ static void dying(uint64_t pc, void *block) {
 EXPORT void *malloc(size_t bytes) { return born(CALLER, REAL(malloc)(bytes), bytes); }
 EXPORT void *valloc(size_t bytes) { return born(CALLER, REAL(valloc)(bytes), bytes); }
 EXPORT void *memalign(size_t align, size_t bytes) { return born(CALLER, REAL(memalign)(align, bytes), bytes); }
-EXPORT void *aligned_alloc(size_t align, size_t bytes) { return born(CALLER, REAL(aligned_alloc)(align, bytes), bytes); }
+
+EXPORT void *aligned_alloc(size_t align, size_t bytes) {
+    return born(CALLER, REAL(aligned_alloc)(align, bytes), bytes);
+}
 
 EXPORT int posix_memalign(void **block, size_t align, size_t bytes) {
     int error = REAL(posix_memalign)(block, align, bytes);

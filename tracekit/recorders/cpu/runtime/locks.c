@@ -17,10 +17,20 @@ void log_call(uint64_t pc, struct what what, const volatile void *addr) {
     leave(thread);
 }
 
+/* Readers do not order each other. So one acquires only when a writer has been there, or else a write made under a
+ * read lock would look safe. */
+static bool follows_writer(struct thread *thread, const volatile void *lock) {
+    uint32_t before = 0, now = __atomic_load_n(&stripe_of(lock)->write_locks, __ATOMIC_RELAXED);
+    forget(&thread->read, (uint64_t)lock, &before);
+    remember(&thread->read, (uint64_t)lock, now);
+    return now != before;
+}
+
 void log_lock(uint64_t pc, const volatile void *lock, unsigned role) {
     struct thread *thread = enter_library();
     if (!thread) return;
-    if (!emit_in_turn(thread, program_pc(thread, pc), WORD(OP_CAS, ORDER_ACQUIRE, .role = role), lock))
+    unsigned order = role == ROLE_LOCK || follows_writer(thread, lock) ? ORDER_ACQUIRE : ORDER_RELAXED;
+    if (!emit_in_turn(thread, program_pc(thread, pc), WORD(OP_CAS, order, .role = role), lock))
         remember(&thread->unlogged, (uint64_t)lock, 0);
     leave(thread);
 }
@@ -86,7 +96,9 @@ EXPORT int pthread_spin_unlock(pthread_spinlock_t *lock) {
 }
 
 EXPORT int pthread_rwlock_unlock(pthread_rwlock_t *lock) {
-    log_unlock(CALLER, lock, lock->__data.__cur_writer ? ROLE_UNLOCK : ROLE_UNLOCK_SHARED);
+    bool wrote = lock->__data.__cur_writer;
+    if (wrote) __atomic_fetch_add(&stripe_of(lock)->write_locks, 1, __ATOMIC_RELAXED);
+    log_unlock(CALLER, lock, wrote ? ROLE_UNLOCK : ROLE_UNLOCK_SHARED);
     return REAL(pthread_rwlock_unlock)(lock);
 }
 

@@ -13,7 +13,7 @@ enum { STRIPES = 1024, CHUNK_BYTES = CHUNK_EVENTS * sizeof(struct event) };
 struct state *state;
 bool forked;
 pthread_key_t thread_key;
-char events_path[4096];
+char events_path[PATH_MAX];
 static struct stripe stripes[STRIPES];
 
 /* Bare system calls throughout: the library's versions are intercepted, or are cancellation points. */

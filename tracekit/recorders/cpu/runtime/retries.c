@@ -4,16 +4,16 @@
 
 #include "runtime.h"
 
-void remember(struct locks *locks, uint64_t addr, uint32_t point) {
+void remember(struct locks *locks, uint64_t addr, uint32_t note) {
     forget(locks, addr, NULL);
     if (locks->count == MAX_HELD) memmove(locks->held, locks->held + 1, --locks->count * sizeof *locks->held);
-    locks->held[locks->count++] = (struct held){addr, point};
+    locks->held[locks->count++] = (struct held){addr, note};
 }
 
-bool forget(struct locks *locks, uint64_t addr, uint32_t *point) {
+bool forget(struct locks *locks, uint64_t addr, uint32_t *note) {
     for (unsigned n = 0; n < locks->count; n++)
         if (locks->held[n].addr == addr) {
-            if (point) *point = locks->held[n].point;
+            if (note) *note = locks->held[n].note;
             locks->held[n] = locks->held[--locks->count];
             return true;
         }

@@ -2,6 +2,7 @@
  *
  * The runtime never calls malloc and has no thread-local variables, since either would shift the program's heap. */
 #pragma once
+#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stddef.h>
@@ -46,7 +47,7 @@ struct loop {
 
 struct held {
     uint64_t addr;
-    uint32_t point;
+    uint32_t note;
 };
 
 struct locks {
@@ -64,7 +65,9 @@ struct thread {
     uint64_t stack_low, stack_size;
     uint64_t copied_to, copied_bytes; /* the last range written, which a call to memcpy may repeat */
     uint64_t streams_next;
-    struct locks taken, unlogged;
+    struct locks taken;    /* words that may be spin locks, each with the point that took it */
+    struct locks unlogged; /* locks that a filter dropped */
+    struct locks read;     /* reader-writer locks, each with its `write_locks` when last read */
     void *(*start)(void *);
     void *argument;
     uint64_t spawned_at;
@@ -80,6 +83,7 @@ struct thread {
 /* Strong accesses to an address take turns with their stamps, so that row order is the true order for each flag. */
 struct __attribute__((aligned(64))) stripe {
     int lock, waiters;
+    uint32_t write_locks; /* how often a reader-writer lock here was taken for writing */
     uint64_t stamp;
 };
 
@@ -87,7 +91,7 @@ struct __attribute__((aligned(64))) stripe {
 extern struct state *state; /* null unless this process is being recorded */
 extern bool forked;
 extern pthread_key_t thread_key;
-extern char events_path[];
+extern char events_path[PATH_MAX];
 void *map_zeroes(size_t bytes);
 void acquire(int *lock);
 void stop_recording(unsigned reason, uint64_t stamp);
@@ -121,8 +125,8 @@ struct change {
     const void *expected; /* where the program keeps the value that it expects */
 };
 void log_update(struct thread *thread, uint64_t pc, struct what what, uint64_t addr, struct change change);
-bool forget(struct locks *locks, uint64_t addr, uint32_t *point);
-void remember(struct locks *locks, uint64_t addr, uint32_t point);
+bool forget(struct locks *locks, uint64_t addr, uint32_t *note);
+void remember(struct locks *locks, uint64_t addr, uint32_t note);
 
 /* locks.c */
 void log_call(uint64_t pc, struct what what, const volatile void *addr);

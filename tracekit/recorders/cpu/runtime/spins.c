@@ -16,7 +16,8 @@ static bool is_atomic_load(const struct event *event) {
 
 static bool may_be_in_spin(const struct thread *thread, const struct event *event) {
     struct what what = what_of(event);
-    return what.op == OP_LOAD || (what.op == OP_STORE && what.order == ORDER_PLAIN && on_own_stack(thread, event->addr));
+    bool plain_store = what.op == OP_STORE && what.order == ORDER_PLAIN;
+    return what.op == OP_LOAD || (plain_store && on_own_stack(thread, event->addr));
 }
 
 static bool same_access(const struct event *one, const struct event *other) {
@@ -87,7 +88,7 @@ static bool fold(struct thread *thread, uint32_t *doubted) {
     for (unsigned n = 0; n < loop->rounds; n++) passes += 1 + loop->round[n].repeats;
     bool data = reads_data(thread, last->events, &ending[changed]), again = loop->ended_before & site;
     loop->ended_before |= site;
-    /* `while (!stop) sum += data;` runs once and is work. A queue's wait comes round again, as only the future shows. */
+    /* `while (!stop) sum += data;` runs once and is work. A queue's wait recurs, as the converter will see. */
     if (data && !loop->paused && !again && passes > SHORT_SPIN) {
         *doubted = ending[changed].point;
         return false;

@@ -18,7 +18,8 @@ void *find_real(const char *name, const char *version, uint64_t caller) {
     void *found = version ? dlvsym(RTLD_NEXT, name, version) : dlsym(RTLD_NEXT, name);
     Dl_info module;
     /* A plug-in's own libraries are not in the global scope. */
-    if (!found && dladdr((void *)caller, &module)) found = dlsym(dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+    if (!found && dladdr((void *)caller, &module))
+        found = dlsym(dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
     if (!found) {
         dprintf(STDERR_FILENO, "tracekit: the recorder cannot find %s\n", name);
         abort();
@@ -30,7 +31,7 @@ static void after_fork(void) { forked = true; }
 
 /* The first process to ask is the one recorded. */
 static struct state *claim(const char *capture) {
-    char path[4096];
+    char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/state", capture);
     int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0) return NULL;
@@ -46,7 +47,7 @@ static void start_once(void) {
     const char *capture = getenv(CAPTURE_VARIABLE);
     struct state *shared = capture ? claim(capture) : NULL;
     if (!shared) return;
-    snprintf(events_path, 4096, "%s/events", capture);
+    snprintf(events_path, sizeof events_path, "%s/events", capture);
     pthread_key_create(&thread_key, end_thread);
     pthread_atfork(NULL, NULL, after_fork);
     state = shared;
@@ -54,8 +55,8 @@ static void start_once(void) {
     struct rlimit stack;
     getrlimit(RLIMIT_STACK, &stack);
     struct thread *thread = new_thread();
-    if (thread)
-        begin_thread(thread, (uint64_t)__libc_stack_end, stack.rlim_cur < LARGEST_STACK ? stack.rlim_cur : LARGEST_STACK);
+    uint64_t stack_size = stack.rlim_cur < LARGEST_STACK ? stack.rlim_cur : LARGEST_STACK;
+    if (thread) begin_thread(thread, (uint64_t)__libc_stack_end, stack_size);
 }
 
 void start_recording(void) {

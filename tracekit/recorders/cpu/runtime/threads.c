@@ -20,7 +20,7 @@ void begin_thread(struct thread *thread, uint64_t stack_top, uint64_t stack_size
     pthread_setspecific(thread_key, thread);
 }
 
-/* The program's own thread-local destructors may still log, so this one asks to be called again until the last round. */
+/* The program's own thread-local destructors may still log, so this one stays until their last round. */
 void end_thread(void *ending) {
     struct thread *thread = ending;
     if (++thread->farewells < PTHREAD_DESTRUCTOR_ITERATIONS) {
