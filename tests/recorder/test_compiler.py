@@ -115,6 +115,16 @@ def test_a_shared_library_is_recorded(project, main_is_instrumented):
 
 
 @needs_compiler
+def test_a_plug_in_with_libraries_of_its_own_is_recorded_in_an_ordinary_host(project):
+    Path("plug.c").write_text(
+        "int slots[2];\nvoid go(void) {\n#pragma omp parallel for\nfor (int n = 0; n < 2; n++) slots[n] = 1;\n}"
+    )
+    cc("-fopenmp", "-fPIC", "-shared", "plug.c", "-o", "plug.so")
+    recording = tracekit.record([sys.executable, "-c", "import ctypes; ctypes.CDLL('./plug.so').go()"])
+    assert (recording.exit_status, len(rows(recording).filter(data="slots[]"))) == (0, 2)
+
+
+@needs_compiler
 def test_a_librarys_struct_that_the_program_uses_directly_has_its_fields(project):
     Path("limits.c").write_text("struct limits { int low, high; } limits;")
     Path("user.c").write_text("extern struct limits { int low, high; } limits; int main(void) { limits.high = 1; }")

@@ -130,6 +130,33 @@ def test_running_another_command_loses_nothing(app, tmp_path):
     assert Blind.DROPPED not in read_program(tracekit.record([app, "system"], tmp_path / "trace")).blind
 
 
+def test_a_lock_that_is_held_at_the_cap_does_not_serialise_the_replay(tmp_path):
+    program = build_text(
+        """#include <pthread.h>
+        pthread_mutex_t lock;
+        volatile long guarded;
+        void *work(void *stores) {
+            for (long n = 0; n < 50; n++) {
+                pthread_mutex_lock(&lock);
+                for (long m = 0; m < (long)stores; m++) guarded = m;
+                pthread_mutex_unlock(&lock);
+            }
+            return 0;
+        }
+        int usleep(int);
+        void *later(void *stores) { return usleep(20000), work(stores); }
+        int main(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, later, (void *)10000);
+            work((void *)1);
+            return pthread_join(thread, 0);
+        }""",
+        tmp_path,
+    )
+    (run,) = tracekit.replay(tracekit.record(program, tmp_path / "trace", max_events=5000))
+    assert not any("deadlock" in caveat for caveat in run.caveats)
+
+
 def test_a_thread_left_at_a_barrier_does_not_block_the_replay(app, tmp_path):
     trace = tracekit.record([app, "park"], tmp_path / "trace")
     assert rows(trace).filter(pl.col("op") == "barrier").is_empty()

@@ -27,6 +27,7 @@ class Reading(IntEnum):
     USUAL = 0
     UNLOCK = 1
     LOAD = 2  # a wait for nothing: the flag was never written, or it is a lock, which is waited for anyway
+    LAST_LOCK = 3  # it gets no role, or in a replay it could shut out the threads that had the lock before it
 
 
 class Converter:
@@ -74,6 +75,7 @@ class Converter:
         reading = np.full(len(events), int(Reading.USUAL))
         gives = np.flatnonzero((self._points["mark"] == Mark.GIVE)[point])
         reading[gives[self._idioms.locks[events["value"][gives] >> TAKER_SHIFT]]] = Reading.UNLOCK
+        reading[self._idioms.never_released(events)] = Reading.LAST_LOCK
         self._number_waits(events["addr"], point, value, reading)
         addr[(self._points["op"] == Op.SPAWN)[point]] = 0
         request = self._request(point[kept], (label * len(Reading) + reading)[kept])
@@ -129,7 +131,7 @@ class Converter:
             rmw=rmw,
             dtype=DataType.FLOAT if is_float else DataType.INT,
             form=form,
-            role=role,
+            role=Role.NONE if reading == Reading.LAST_LOCK else role,
             ok=op != Op.CAS or point["mark"] != Mark.FAILED,
             # The hooks cannot tell. With a result, x86 needs a loop for these, and most programs use none.
             returns=rmw not in (Rmw.AND, Rmw.OR, Rmw.XOR),

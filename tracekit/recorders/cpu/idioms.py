@@ -11,7 +11,7 @@ from tracekit.recorders.cpu.capture import Capture
 from tracekit.recorders.cpu.codes import Mark, Step
 from tracekit_replay.progress import stage
 from tracekit_schemas.events import Array
-from tracekit_schemas.vocabulary import Form, Op, Order, Rmw
+from tracekit_schemas.vocabulary import Form, Op, Order, Rmw, Role
 
 TAKER_SHIFT = np.uint64(32)
 _VISITS_OF_ONE_LOOP = 4  # its first pass and its last, with some to spare
@@ -31,6 +31,11 @@ class Idioms:
         self.flags = np.zeros(0, np.uint64)  # the addresses that are waited for
         self._given = np.zeros(len(points), np.int64)
         self._returned = pl.DataFrame(schema={"addr": pl.UInt64, "taker": pl.UInt64})
+        self._takes = np.isin(points["role"], (Role.LOCK, Role.LOCK_SHARED)) | (points["mark"] == Mark.TAKE)
+        self._locking = self._takes | (points["role"] != Role.NONE) | (points["mark"] == Mark.GIVE)
+        self._held = pl.DataFrame(
+            schema={"thread": pl.UInt32, "addr": pl.UInt64, "stamp": pl.UInt64, "take": pl.Boolean}
+        )
         self.arrivals = pl.DataFrame(schema={"addr": pl.UInt64, "value": pl.UInt64, "arrivals": pl.Int64})
         self.spawners = np.zeros(0, np.uint64)  # the return addresses of calls that started threads
         with stage("reading the recording", capture.counts["logged"] or None) as advance:
@@ -44,6 +49,12 @@ class Idioms:
         self.recurring = visits > _VISITS_OF_ONE_LOOP * capture.threads
         reloads, loops = (self._at_place(points["form"] == form) > 0 for form in (Form.RELOADING_LOOP, Form.LOOP))
         self.forms = np.select([self.locks, reloads, loops], [Form.NATIVE, Form.RELOADING_LOOP, Form.LOOP], Form.NATIVE)
+
+    def never_released(self, events: Array) -> Array:
+        """The rows that take a lock which is still held when the recording ends."""
+        stamps = self._held["stamp"].to_numpy()
+        takes = np.flatnonzero(self._takes[events["point"]])
+        return takes[np.isin(events["stamp"][takes], stamps)]
 
     def loop_operation(self, point: int, *, is_float: bool) -> tuple[Rmw, bool]:
         """What a CAS loop computes, and whether on floats. Its values tell where the variable's type does not."""
@@ -72,6 +83,10 @@ class Idioms:
             taker = gives["value"] >> TAKER_SHIFT
             self._given += np.bincount(taker.astype(np.int64), minlength=len(self._points))
             self._returned = pl.concat([self._returned, pl.DataFrame({"addr": gives["addr"], "taker": taker})]).unique()
+        if len(locking := where(self._locking)):
+            uses = pl.DataFrame({name: locking[name] for name in ("thread", "addr", "stamp")})
+            uses = pl.concat([self._held, uses.with_columns(take=self._takes[locking["point"]])])
+            self._held = uses.unique(["thread", "addr"], keep="last").filter("take")
         if len(arrivals := where(self._points["op"] == Op.BARRIER)):
             found = pl.DataFrame({"addr": arrivals["addr"], "value": arrivals["value"]})
             found = found.with_columns(arrivals=pl.lit(1, pl.Int64))

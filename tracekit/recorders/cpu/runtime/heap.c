@@ -41,7 +41,7 @@ EXPORT void *calloc(size_t count, size_t bytes) {
     static volatile bool looking;
     if (!real && !looking) {
         looking = true;
-        real = find_real("calloc", NULL, CALLER);
+        real = find_real("calloc", NULL);
     }
     return real ? born(CALLER, real(count, bytes), count * bytes) : NULL;
 }

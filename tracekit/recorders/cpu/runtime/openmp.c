@@ -17,19 +17,12 @@ int omp_get_num_threads(void);
 int omp_get_cancellation(void);
 EXPORT void GOMP_barrier(void);
 
-/* Looked up from the program's code, in case libgomp is not in the global scope. */
-#define FROM(pc, name)                                                                                                 \
-    ({                                                                                                                 \
-        static __typeof__(name) *real;                                                                                 \
-        real ?: (real = find_real(#name, NULL, pc));                                                                   \
-    })
-
 /* Tasks may run inside one of libgomp's barriers, so a second one follows the logged arrival. */
 static void meet(struct team *team, uint64_t pc) {
-    int members = team ? FROM(pc, omp_get_num_threads)() : 1;
-    if (members == 1 || FROM(pc, omp_get_cancellation)()) return;
+    int members = team ? REAL(omp_get_num_threads)() : 1;
+    if (members == 1 || REAL(omp_get_cancellation)()) return;
     log_barrier(pc, team, members);
-    FROM(pc, GOMP_barrier)();
+    REAL(GOMP_barrier)();
 }
 
 static struct team *this_team(void) { return this_thread() && !forked ? this_thread()->team : NULL; }
@@ -39,7 +32,7 @@ static void run_member(void *shared) {
     if (this_thread()) this_thread()->team = team;
     meet(team, team->pc);
     team->body(team->data);
-    if (!FROM(team->pc, omp_get_cancellation)()) FROM(team->pc, GOMP_barrier)();
+    if (!REAL(omp_get_cancellation)()) REAL(GOMP_barrier)();
     meet(team, team->pc);
     if (this_thread()) this_thread()->team = outer;
 }

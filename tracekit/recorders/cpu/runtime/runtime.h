@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stddef.h>
 
 #include "capture.h"
@@ -17,7 +18,7 @@
 #define REAL_IN(name, version)                                                                                         \
     ({                                                                                                                 \
         static __typeof__(name) *real;                                                                                 \
-        real ?: (real = find_real(#name, version, CALLER));                                                            \
+        real ?: (real = find_real(#name, version));                                                                    \
     })
 #define REAL(name) REAL_IN(name, NULL)
 
@@ -71,6 +72,7 @@ struct thread {
     void *(*start)(void *);
     void *argument;
     uint64_t spawned_at;
+    sigset_t blocked_signals;
     void (*once)(void);
     void *once_control;
     uint64_t once_at;
@@ -140,7 +142,7 @@ void end_thread(void *thread);
 
 /* start.c, which only the preloaded library has */
 void start_recording(void) __attribute__((weak));
-void *find_real(const char *name, const char *version, uint64_t caller);
+void *find_real(const char *name, const char *version);
 
 static inline void release(int *lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
 

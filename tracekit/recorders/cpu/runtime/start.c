@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -14,12 +15,19 @@ enum { LARGEST_STACK = 1 << 30 };
 
 extern void *__libc_stack_end;
 
-void *find_real(const char *name, const char *version, uint64_t caller) {
-    void *found = version ? dlvsym(RTLD_NEXT, name, version) : dlsym(RTLD_NEXT, name);
-    Dl_info module;
-    /* A plug-in's own libraries are not in the global scope. */
-    if (!found && dladdr((void *)caller, &module))
-        found = dlsym(dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+/* A plug-in's own libraries are not in the global scope, so each loaded module is asked. */
+static void *find_in_any_module(const char *name) {
+    void *own = dlsym(RTLD_DEFAULT, name);
+    for (const struct link_map *module = _r_debug.r_map; module; module = module->l_next) {
+        void *handle = dlopen(module->l_name, RTLD_LAZY | RTLD_NOLOAD), *found = handle ? dlsym(handle, name) : NULL;
+        if (found && found != own) return found;
+        if (handle) dlclose(handle);
+    }
+    return NULL;
+}
+
+void *find_real(const char *name, const char *version) {
+    void *found = (version ? dlvsym(RTLD_NEXT, name, version) : dlsym(RTLD_NEXT, name)) ?: find_in_any_module(name);
     if (!found) {
         dprintf(STDERR_FILENO, "tracekit: the recorder cannot find %s\n", name);
         abort();

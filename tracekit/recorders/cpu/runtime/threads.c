@@ -41,6 +41,7 @@ void end_thread(void *ending) {
 static void *run_thread(void *starting) {
     struct thread *thread = starting;
     begin_thread(thread, pthread_self(), thread->stack_size - PAGE);
+    pthread_sigmask(SIG_SETMASK, &thread->blocked_signals, NULL);
     return thread->start(thread->argument);
 }
 
@@ -73,7 +74,13 @@ static int create(uint64_t pc, pthread_t *handle, const pthread_attr_t *attribut
     child->start = start;
     child->argument = argument;
     child->stack_size = stack_size_of(attributes);
+    /* A signal handler must not run in the new thread before that is known. */
+    sigset_t all, blocked;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &blocked);
+    child->blocked_signals = blocked;
     int error = REAL(pthread_create)(handle, attributes, run_thread, child);
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
     if (!error) __sync_bool_compare_and_swap(&handles[number], 0, *handle);
     return error;
 }
