@@ -42,3 +42,6 @@ bench: $(READY)
 
 accuracy:: $(READY)
 	$(BIN)/python -m benchmarks.cpu_accuracy
+
+accuracy:: $(READY)
+	$(BIN)/python -m benchmarks.h100.accuracy

@@ -5,7 +5,7 @@ from tests.gpu.paper import DRAM, L2, LAUNCH, Script, costs, counts, took
 from tracekit_replay.gpu.sharing import DETAILED_ROWS
 from tracekit_schemas.vocabulary import Form, Op, Order, Scope, Space
 
-PIPELINE = "atomic_ns=10,cas_ns=10,atomic_repeat_ns=30"
+PIPELINE = "atomic_ns=10,atomic_repeat_ns=30"
 HITS = ("false_sharing_hits", "true_sharing_hits")
 CAS = ("cas_instructions", "cas_attempts", "cas_retries", "cas_loads")
 

@@ -49,7 +49,7 @@ def send(
         elif op == PREFETCH:
             latency = prefetch_line(memory, touch.line)
         else:
-            latency = update_line(memory, atomics, touch, op == CAS)
+            latency = update_line(memory, atomics, touch, op == CAS, op == CAS or request.returns != 0)
         longest = max(longest, trip.wait)
         if arrival(trip, latency) > done:
             done, slot = arrival(trip, latency), blamed_slot(trip, latency)

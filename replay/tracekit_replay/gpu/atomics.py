@@ -17,7 +17,7 @@ from tracekit_replay.gpu.counting import count
 from tracekit_replay.gpu.hashing import evenly
 from tracekit_replay.gpu.l2 import hold, l2_for, modify, partition, slice_queue
 from tracekit_replay.gpu.memory_side import channel_queues, cross_link, transfer
-from tracekit_replay.gpu.sectors import sector_count, touched_sectors
+from tracekit_replay.gpu.sectors import sector_count, touched_halves, touched_sectors
 from tracekit_replay.gpu.sharing import note_sharing
 from tracekit_replay.gpu.state import MEMORY_SIDE, PORT_OUT, UNIT_QUEUES, Atomics, Hierarchy
 from tracekit_replay.gpu.trip import enqueue, occupy
@@ -32,7 +32,7 @@ _HOT_SHARE = 1 / 8
 
 
 @step
-def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool) -> Any:
+def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool, returns: bool) -> Any:
     """Returns the latency."""
     spec, trip, line = memory.spec, memory.trip, touch.line
     sectors, home = touched_sectors(touch.words), home_of(spec, memory.homes, line)
@@ -41,7 +41,10 @@ def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool)
     count(memory.counts, trip, trip.request, codes.L2_ATOMIC_SECTORS, packets * trip.repeat)
     drop(memory.caches[trip.unit], memory.sets, memory.ways, line)
     port = memory.queues[trip.unit * UNIT_QUEUES + PORT_OUT]
-    enqueue(trip, port, packets * spec.port_out_sector_ns, codes.TRUE_SHARING if waves > 1 else codes.ATOMIC)
+    # A CAS has two operands, so its packets cover only half a sector.
+    slots = packets * touched_halves(touch.words) / sector_count(sectors) if compares else np.float64(packets)
+    sending = slots * (spec.port_write_ns if returns else spec.port_out_sector_ns)
+    enqueue(trip, port, sending, codes.TRUE_SHARING if waves > 1 else codes.ATOMIC)
     latency, trip.level = spec.l2_latency_ns, codes.ATOMIC
     if l2 == trip.l2 and trip.access & _PAST_L2:
         drop(memory.caches[partition(spec, l2, trip.side)], memory.sets, memory.ways, line)
@@ -54,18 +57,29 @@ def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool)
             trip.level = codes.LINK
         if side != trip.side:
             near = memory.queues[slice_queue(spec, l2, trip.side, column)]
-            enqueue(trip, near, packets * spec.atomic_link_ns, codes.ATOMIC)
-            near.atomic_busy += packets * spec.atomic_link_ns * trip.repeat
+            enqueue(trip, near, slots * spec.atomic_link_ns, codes.ATOMIC)
+            near.atomic_busy += slots * spec.atomic_link_ns * trip.repeat
             latency += spec.l2_far_ns
         latency, index, way = hold(memory, l2, side, home, line, sectors, latency, _NO)
         modify(memory, l2, side, index, way, touch.words, _YES)
         unit = memory.queues[slice_queue(spec, l2, side, column)]
-    _take_turn(spec, trip, memory.counts, atomics, unit, touch, compares)
+    _take_turn(
+        spec,
+        trip,
+        memory.counts,
+        atomics,
+        unit,
+        touch,
+        slots * (spec.atomic_ns + returns * spec.atomic_return_ns),
+        sending,
+    )
     return latency
 
 
 @step
-def _take_turn(spec: Any, trip: Any, counts: Array, atomics: Atomics, unit: Any, touch: Any, compares: bool) -> None:
+def _take_turn(
+    spec: Any, trip: Any, counts: Array, atomics: Atomics, unit: Any, touch: Any, working: float, sending: float
+) -> None:
     hot = atomics.hot_lines[evenly(touch.line, len(atomics.hot_lines))]
     packets, waves = _packets(touch.packets)
     if hot.line != touch.line:
@@ -78,13 +92,14 @@ def _take_turn(spec: Any, trip: Any, counts: Array, atomics: Atomics, unit: Any,
         hot.recent[sector] = hot.recent[sector] * kept + mine
         on_line += hot.recent[sector]
         on_sectors += hot.recent[sector] if mine else 0.0
-    share = min(on_sectors / (unit.recent * sector_count(touched_sectors(touch.words))), 1.0)
-    stall = max(spec.atomic_repeat_ns - spec.atomic_ns - spec.atomic_request_ns, 0.0)
-    service = packets * (spec.cas_ns if compares else spec.atomic_ns) + waves * (spec.atomic_request_ns + stall * share)
+    sectors = sector_count(touched_sectors(touch.words))
+    share = min(on_sectors / (unit.recent * sectors), 1.0)
+    stall = max(spec.atomic_repeat_ns - working / packets - spec.atomic_request_ns, 0.0)
+    service = working + (packets - sectors + 1) * spec.atomic_request_ns + waves * stall * share
     cause = codes.TRUE_SHARING if waves > 1 else codes.ATOMIC
     if hot.until > trip.now and hot.stream != trip.stream and on_line >= _HOT_SHARE * unit.recent:
         cause = _note_queueing(trip, counts, atomics, hot, touch)
-    in_turn = trip.wait + waves * max(spec.atomic_repeat_ns - spec.port_out_sector_ns, 0.0)
+    in_turn = trip.wait + max(waves * spec.atomic_repeat_ns - sending, 0.0)
     wait = max(occupy(trip, unit, service), in_turn)
     unit.atomic_busy += service * trip.repeat
     if wait > in_turn or trip.wait < spec.l2_latency_ns:

@@ -121,7 +121,9 @@ def _hierarchy(program: Program, spec: Any) -> Hierarchy:
     caches = _caches(spec, devices)
     sets, ways = int(caches["sets"].sum()), int((caches["sets"] * caches["ways"]).sum())
     if ways > _MAX_WAYS_IN_ALL:
-        raise TracekitError(f"these caches hold {ways} lines over {devices} devices: the limit is {_MAX_WAYS_IN_ALL}")
+        raise TracekitError(
+            f"the machine's caches hold {ways} lines over {devices} devices: the limit is {_MAX_WAYS_IN_ALL}"
+        )
     timeline = _one(state.TIMELINE)
     timeline["width"] = 16.0
     return Hierarchy(

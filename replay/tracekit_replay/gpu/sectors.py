@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tracekit_replay.bits import count_bits
 from tracekit_replay.jit import inlined
 
 
@@ -12,6 +13,12 @@ def touched_sectors(words: Any) -> Any:
     return np.int64(
         (words & 0xFF != 0) | (words & 0xFF00 != 0) << 1 | (words & 0xFF0000 != 0) << 2 | (words >> 24 != 0) << 3
     )
+
+
+@inlined
+def touched_halves(words: Any) -> Any:
+    """How many half sectors."""
+    return count_bits(np.uint64((words | words >> 1 | words >> 2 | words >> 3) & 0x11111111))
 
 
 @inlined

@@ -61,7 +61,7 @@ _TIMES = (
         "dram_turnaround_ns",
         "link_latency_ns",
         "atomic_ns",
-        "cas_ns",
+        "atomic_return_ns",
         "atomic_request_ns",
         "cas_round_ns",
         "atomic_repeat_ns",
