@@ -22,7 +22,7 @@ PAPER = ",".join(
         "compute_units=8,l2_partitions=1,l2_slices=1,instruction_ns=1,loop_instructions=0,scatter_instructions=0",
         f"launch_ns={LAUNCH},l1_latency_ns={L1},shared_latency_ns={L1},l2_latency_ns={L2},mall_latency_ns={MALL}",
         f"dram_latency_ns={DRAM},link_latency_ns={LINK},l2_far_ns=50,store_buffer_ns=100",
-        "block_fence_ns=5,device_fence_ns=250,system_fence_ns=600,l2_flush_ns=400",
+        "system_fence_backlog_ns=1e9,block_fence_ns=5,device_fence_ns=250,system_fence_ns=600,l2_flush_ns=400",
         *(f"{name}_ns=0" for name in _FREE.split()),
         *(f"{name}_bandwidth=1e15" for name in _BOUNDLESS.split()),
     ]

@@ -4,7 +4,7 @@ import pytest
 from tests.gpu.paper import DRAM, L1, L2, LAUNCH, LINK, MALL, Script, counts, took
 from tracekit_schemas.vocabulary import Hint, Memory, Op, Space
 
-FOUR_WAYS = "l2_size=512,l2_ways=4,l2_dirty_ways=4,l2_partial_ways=4"
+FOUR_WAYS = "l2_size=512,l2_ways=4,l2_dirty_ways=4,l2_kept_dirty_ways=0,l2_partial_ways=4"
 
 
 def load_lines(script, lines, warp=0, **details):

@@ -78,8 +78,8 @@ def test_a_read_waits_behind_a_batch_of_writes():
     script = Script()
     script.do(0, Op.STORE, 128 * np.arange(5), lanes=32)
     script.do(0, Op.LOAD, 1 << 20, lanes=32, at="k:2")
-    batches = "dram_bandwidth=1,l2_size=2KiB,l2_dirty_ways=1,dram_turnaround_ns=30,store_buffer_ns=9999"
-    assert took(script.run(f"{batches},dram_write_batch_ns=500")) == 4 * 128 + 30 + 128 + DRAM
+    batches = "dram_bandwidth=1,l2_size=2KiB,l2_dirty_ways=1,store_buffer_ns=9999"
+    assert took(script.run(f"{batches},dram_write_batch_ns=500")) == 4 * 128 + 128 + DRAM
     assert took(script.run(f"{batches},dram_write_batch_ns=600")) == 128 + DRAM
 
 

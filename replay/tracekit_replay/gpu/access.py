@@ -16,7 +16,7 @@ from tracekit_replay.jit import step
 from tracekit_replay.lowering.steps import Access
 from tracekit_schemas.vocabulary import Op, Space
 
-LOAD, STORE, ATOMIC, CAS, PREFETCH = (np.int64(op) for op in (Op.LOAD, Op.STORE, Op.ATOMIC, Op.CAS, Op.PREFETCH))
+LOAD, STORE, ATOMIC, CAS, PREFETCH = (int(op) for op in (Op.LOAD, Op.STORE, Op.ATOMIC, Op.CAS, Op.PREFETCH))
 _GLOBAL, _LOOP, _MISS_L1 = int(Space.GLOBAL), int(Access.LOOP), int(Access.MISS_L1)
 _FITS_THE_HOST = 1 << 14
 

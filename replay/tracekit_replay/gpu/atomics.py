@@ -26,7 +26,6 @@ from tracekit_replay.lowering.steps import Access
 from tracekit_schemas.events import Array
 
 _PAST_L2 = int(Access.THROUGH_L2 | Access.UNCACHED)
-_YES, _NO = np.bool_(True), np.bool_(False)
 # Below this share of its unit's work, a line is queueing with everything else, and padding would not help.
 _HOT_SHARE = 1 / 8
 
@@ -48,7 +47,7 @@ def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool,
     latency, trip.level = spec.l2_latency_ns, codes.ATOMIC
     if l2 == trip.l2 and trip.access & _PAST_L2:
         drop(memory.caches[partition(spec, l2, trip.side)], memory.sets, memory.ways, line)
-        latency += transfer(memory, l2, home, line, sectors, trip.request, _YES, _NO)
+        latency += transfer(memory, l2, home, line, sectors, trip.request, True, False)
         unit = memory.queues[channel_queues(spec, home, line) + MEMORY_SIDE]
         trip.level = codes.ATOMIC if home == trip.device else codes.LINK
     else:
@@ -60,8 +59,8 @@ def update_line(memory: Hierarchy, atomics: Atomics, touch: Any, compares: bool,
             enqueue(trip, near, slots * spec.atomic_link_ns, codes.ATOMIC)
             near.atomic_busy += slots * spec.atomic_link_ns * trip.repeat
             latency += spec.l2_far_ns
-        latency, index, way = hold(memory, l2, side, home, line, sectors, latency, _NO)
-        modify(memory, l2, side, index, way, touch.words, _YES)
+        latency, index, way = hold(memory, l2, side, home, line, sectors, latency, False)
+        modify(memory, l2, side, index, way, touch.words, True)
         unit = memory.queues[slice_queue(spec, l2, side, column)]
     _take_turn(
         spec,

@@ -22,6 +22,7 @@ from tracekit_schemas.limits import MAX_DEVICES, MAX_LANES
 from tracekit_schemas.vocabulary import ACCESSES, Blind, Op, Role
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly
+_HUGE_PAGE = 2 << 20
 _MAX_LOOPS = 1 << 17
 _MAX_WAYS_IN_ALL = 1 << 28
 _TRACKED = 1 << 16  # lines that atomics queue on, and words that CAS loops are after
@@ -49,9 +50,9 @@ def _one(dtype: np.dtype[np.void]) -> Any:
 
 
 def _aligned(length: int, dtype: np.dtype[np.void]) -> Array:
-    """Zeros, of which no record straddles two of the host's cache lines."""
-    raw = np.zeros(length * dtype.itemsize + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][: length * dtype.itemsize].view(dtype)
+    """Zeros that start on a huge page of the host, so that no record straddles two of its cache lines either."""
+    raw = np.zeros(length * dtype.itemsize + 2 * _HUGE_PAGE, np.uint8)
+    return raw[-raw.ctypes.data % _HUGE_PAGE :][: length * dtype.itemsize].view(dtype)
 
 
 def _table_size(entries: int) -> int:
@@ -121,9 +122,7 @@ def _hierarchy(program: Program, spec: Any) -> Hierarchy:
     caches = _caches(spec, devices)
     sets, ways = int(caches["sets"].sum()), int((caches["sets"] * caches["ways"]).sum())
     if ways > _MAX_WAYS_IN_ALL:
-        raise TracekitError(
-            f"the machine's caches hold {ways} lines over {devices} devices: the limit is {_MAX_WAYS_IN_ALL}"
-        )
+        raise TracekitError(f"the caches of {devices} devices hold {ways} lines: the limit is {_MAX_WAYS_IN_ALL}")
     timeline = _one(state.TIMELINE)
     timeline["width"] = 16.0
     return Hierarchy(
@@ -148,7 +147,7 @@ def _caches(spec: Any, devices: int) -> Array:
     caches = np.zeros(each.sum(), state.CACHE)
     caches["ways"], caches["sets"] = ways.repeat(each), (sizes // spec["line"] // ways).repeat(each)
     caches["first_set"], caches["epoch"] = np.cumsum(caches["sets"]) - caches["sets"], 1
-    caches["keeps_dirty"] = np.repeat([False, spec["l2_dirty_ways"] < spec["l2_ways"], False], each)
+    caches["kept_dirty"] = np.repeat([0, spec["l2_kept_dirty_ways"], 0], each)
     # Neighbouring pages have their homes in different partitions, so they share sets to fill each evenly.
     caches["fold"] = np.repeat([5, 4 + partitions, 5], each)
     spec["l2s"], spec["malls"] = each[0], each[0] + each[1]

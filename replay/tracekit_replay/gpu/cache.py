@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tracekit_replay.bits import lowest_bit
+from tracekit_replay.bits import count_bits, lowest_bit
 from tracekit_replay.gpu.hashing import evenly
 from tracekit_replay.gpu.state import BLAMES
 from tracekit_replay.gpu.trip import arrival, main_cause
@@ -53,11 +53,14 @@ def promote(group: Any, way: Any) -> None:
 
 @inlined
 def victim(trip: Any, cache: Any, group: Any) -> Any:
+    """A cache that keeps dirty lines gives up clean ones first, until a set has more dirty ones than it keeps."""
     if group.order == 0:
         group.order, group.first_way = _FIRST_ORDER, trip.ways_used
         trip.ways_used += cache.ways
     last = _least_recent(cache, group)
-    first_out = group.streaming & ~group.dirty if cache.keeps_dirty else group.streaming
+    first_out = group.streaming & ~group.dirty if cache.kept_dirty else group.streaming
+    if not first_out and group.dirty >> last & 1 and count_bits(np.uint64(group.dirty)) <= cache.kept_dirty:
+        first_out = ~group.dirty & (1 << cache.ways) - 1
     if first_out and (group.low if last < 8 else group.high) >> np.uint64(last % 8 * 8) & np.uint64(255):
         return oldest(group, np.int64(first_out))
     return last
@@ -65,7 +68,7 @@ def victim(trip: Any, cache: Any, group: Any) -> Any:
 
 @step
 def oldest(group: Any, among: Any) -> Any:
-    order, found = group.order, 0
+    order, found = group.order, np.int64(0)
     while among:
         found = np.int64(order & _FIFTEEN)
         among &= ~(1 << found)

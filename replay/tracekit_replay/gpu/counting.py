@@ -2,14 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from tracekit_replay.gpu.codes import COLUMNS
 from tracekit_replay.gpu.state import BUCKETS
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.events import Array
 
-WRITEBACKS, INVALIDATES, REFETCHES = (np.int64(column) for column in range(3))
+WRITEBACKS, INVALIDATES, REFETCHES = range(3)
 
 
 @inlined

@@ -16,7 +16,7 @@ def read_dram(spec: Any, trip: Any, channel: Any, line: Any, sectors: Any) -> An
     _refresh(spec, trip, channel)
     row = line >> spec.page_shift
     enqueue(trip, channel, _transfer_ns(spec, sectors, row == channel.read_row), DRAM)
-    channel.read_row, trip.level = row, DRAM
+    channel.read_row, channel.reading, trip.level = row, 1, DRAM
     return max(spec.dram_latency_ns - spec.l2_latency_ns, 0.0)
 
 
@@ -28,7 +28,8 @@ def write_dram(spec: Any, trip: Any, channel: Any, line: Any, sectors: Any) -> N
     channel.held += _transfer_ns(spec, sectors, row == channel.write_row)
     channel.write_row, service = row, 0.0
     if channel.held >= spec.dram_write_batch_ns:
-        service, channel.held = channel.held + spec.dram_turnaround_ns, 0.0
+        service = channel.held + channel.reading * spec.dram_turnaround_ns
+        channel.held, channel.reading = 0.0, 0
     enqueue(trip, channel, service, DRAM)
 
 

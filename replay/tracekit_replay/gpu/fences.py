@@ -29,16 +29,18 @@ def device_fence(spec: Any, trip: Any, queues: Array) -> Any:
 
 @step
 def system_fence(spec: Any, trip: Any, queues: Array) -> Any:
-    """The whole device shares one queue, where only warps of a unit that arrive together count as one.
+    """The whole device shares one queue, where warps of a unit that arrive together count as one.
 
-    A fence that finds another under way also waits out that one's round trip to the host.
+    The longer the queue, the more fences merge within it. One that finds another under way also waits out that one's
+    round trip to the host.
     """
     merged = queues[trip.unit * UNIT_QUEUES + FENCE_MERGE]
     issued = max(trip.now, queues[trip.unit * UNIT_QUEUES + ISSUE_QUEUE].free)
     if merged.held <= issued:
         shared = queues[spec.device_queues + trip.device * DEVICE_QUEUES + SYSTEM_FENCES]
         alone = spec.system_fence_ns + (spec.system_fence_round_ns if shared.held > trip.now else 0.0)
-        served = max(issued, trip.now + occupy(trip, shared, spec.system_fence_queue_ns))
+        together = 1 + max(shared.free - trip.now, 0.0) / max(spec.system_fence_backlog_ns, 1.0)
+        served = max(issued, trip.now + occupy(trip, shared, spec.system_fence_queue_ns / together))
         merged.held, merged.free = issued + spec.system_fence_merge_ns, served + alone * trip.repeat
         shared.held = merged.free
     return max(merged.free, trip.now)

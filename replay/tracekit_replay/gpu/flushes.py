@@ -14,8 +14,6 @@ from tracekit_replay.gpu.state import FLUSHES, L2_QUEUES, Hierarchy
 from tracekit_replay.gpu.trip import occupy, set_out
 from tracekit_replay.jit import inlined, step
 
-_YES = np.bool_(True)
-
 
 @inlined
 def write_back_l2(memory: Hierarchy, request: Any) -> Any:
@@ -56,7 +54,7 @@ def begin_launch(memory: Hierarchy, start: float) -> None:
         memory.caches[trip.unit].launched = start
         invalidate(memory.caches[trip.unit], codes.NOBODY)
     for l2 in range(trip.device * spec.l2_count, (trip.device + 1) * spec.l2_count):
-        cache = memory.caches[partition(spec, l2, codes.ZERO)]
+        cache = memory.caches[partition(spec, l2, 0)]
         if cache.launched < start:
             cache.launched = start
             invalidate(cache, codes.NOBODY)
@@ -83,7 +81,7 @@ def _clean_l2(memory: Hierarchy, l2: Any) -> tuple[Any, Any]:
             group = memory.sets[memory.dirty_sets[place]]
             group.listed = 0
             while group.dirty:
-                latency = max(latency, settle(memory, l2, group, lowest_bit(np.uint64(group.dirty)), _YES))
+                latency = max(latency, settle(memory, l2, group, lowest_bit(np.uint64(group.dirty)), True))
                 lines += 1
         cache.listed = 0
     trip.repeat = repeat

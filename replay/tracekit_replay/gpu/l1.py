@@ -16,7 +16,6 @@ from tracekit_replay.lowering.steps import Access
 from tracekit_schemas.events import Array
 
 _MISS_L1, _STREAMING = int(Access.MISS_L1), int(Access.STREAMING)
-_YES, _NO = np.bool_(True), np.bool_(False)
 
 
 @inlined
@@ -43,7 +42,7 @@ def load_line(memory: Hierarchy, line: Any, words: Any, is_global: bool) -> Any:
     count(counts, trip, trip.request, codes.L2_READ_SECTORS, amount * trip.repeat)
     enqueue(trip, memory.queues[ports + PORT_OUT], spec.port_read_ns, codes.L2)
     enqueue(trip, memory.queues[ports + PORT_IN], amount * spec.port_in_sector_ns, codes.L2)
-    latency = read_l2(memory, line, missing, _NO)
+    latency = read_l2(memory, line, missing, False)
     if cached:
         fill(trip, entry, missing, latency)
         expose(cache, entry)
@@ -73,7 +72,7 @@ def store_line(memory: Hierarchy, line: Any, words: Any, is_global: bool) -> Any
 def prefetch_line(memory: Hierarchy, line: Any) -> Any:
     spec, trip = memory.spec, memory.trip
     enqueue(trip, memory.queues[trip.unit * UNIT_QUEUES + PORT_OUT], spec.port_read_ns, codes.L2)
-    return read_l2(memory, line, (1 << (spec.line >> 5)) - 1, _YES)
+    return read_l2(memory, line, (1 << (spec.line >> 5)) - 1, True)
 
 
 @step

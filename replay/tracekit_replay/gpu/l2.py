@@ -21,7 +21,6 @@ from tracekit_replay.jit import inlined, step
 from tracekit_replay.lowering.steps import Access
 
 _STREAMING, _THROUGH, _UNCACHED = int(Access.STREAMING), int(Access.THROUGH_L2), int(Access.UNCACHED)
-_YES, _NO = np.bool_(True), np.bool_(False)
 
 
 @inlined
@@ -50,8 +49,8 @@ def read_l2(memory: Hierarchy, line: Any, sectors: Any, prefetches: bool) -> Any
     if l2 != trip.l2:
         latency += 0.0 if prefetches else cross_link(memory, home, trip.device, amount, trip.request)
     elif trip.access & _UNCACHED or (trip.access & _THROUGH and home != trip.device):
-        count(memory.counts, trip, trip.request, codes.L2_MISSES, codes.ONE)
-        return latency + transfer(memory, l2, home, line, sectors, trip.request, _NO, trip.access & _STREAMING != 0)
+        count(memory.counts, trip, trip.request, codes.L2_MISSES, 1)
+        return latency + transfer(memory, l2, home, line, sectors, trip.request, False, trip.access & _STREAMING != 0)
     side = side_of(spec, line)
     if side != trip.side and not prefetches:
         cache = memory.caches[partition(spec, l2, trip.side)]
@@ -62,11 +61,11 @@ def read_l2(memory: Hierarchy, line: Any, sectors: Any, prefetches: bool) -> Any
             missing = widened(missing, spec.l2_fetch) & ~np.int64(copy.valid)
             service = max(spec.l2_request_ns, sector_count(missing) * spec.l2_read_sector_ns)
             enqueue(trip, memory.queues[slice_queue(spec, l2, side, column)], service, codes.L2)
-            latency = hold(memory, l2, side, home, line, missing, latency, _YES)[0] + spec.l2_far_ns
+            latency = hold(memory, l2, side, home, line, missing, latency, True)[0] + spec.l2_far_ns
             fill(trip, copy, missing, latency)
     else:
         latency += spec.l2_far_ns if side != trip.side else 0.0
-        latency = hold(memory, l2, side, home, line, sectors, latency, _NO)[0]
+        latency = hold(memory, l2, side, home, line, sectors, latency, False)[0]
     if l2 != trip.l2:
         trip.level = codes.LINK
     return latency
@@ -87,11 +86,11 @@ def hold(
     if missing:
         if missing & entry.lost:
             trip.blame = entry.request
-            count(memory.counts, trip, trip.blame, codes.L2_REFETCHES, codes.ONE)
+            count(memory.counts, trip, trip.blame, codes.L2_REFETCHES, 1)
             mark(memory.timeline, trip, REFETCHES)
         missing = widened(missing, spec.l2_fetch) & ~np.int64(entry.valid)
-        count(memory.counts, trip, trip.request, codes.L2_MISSES, codes.ONE)
-        latency += transfer(memory, l2, home, line, missing, trip.request, _NO, trip.access & _STREAMING != 0)
+        count(memory.counts, trip, trip.request, codes.L2_MISSES, 1)
+        latency += transfer(memory, l2, home, line, missing, trip.request, False, trip.access & _STREAMING != 0)
         fill(trip, entry, missing, latency)
         if l2 == trip.l2 and home != trip.device:
             expose(cache, entry)
@@ -112,14 +111,14 @@ def write_l2(memory: Hierarchy, line: Any, words: Any) -> Any:
         trip.level = codes.LINK
     elif trip.access & (_UNCACHED | _THROUGH):
         drop(near, memory.sets, memory.ways, line)
-        return latency + transfer(memory, l2, home, line, sectors, trip.request, _YES, trip.access & _STREAMING != 0)
+        return latency + transfer(memory, l2, home, line, sectors, trip.request, True, trip.access & _STREAMING != 0)
     if side != trip.side:
         if whole:
             index, way = claim(memory, l2, near, line)
             memory.ways[memory.sets[index].first_way + way].valid |= whole
         enqueue(trip, memory.queues[slice_queue(spec, l2, trip.side, column)], service, codes.L2)
         latency += spec.l2_far_ns
-    _, index, way = hold(memory, l2, side, home, line, codes.ZERO, latency, side != trip.side)
+    _, index, way = hold(memory, l2, side, home, line, 0, latency, side != trip.side)
     modify(memory, l2, side, index, way, words, side == trip.side)
     return latency
 

@@ -16,7 +16,6 @@ from tracekit_replay.jit import inlined, step
 from tracekit_replay.lowering.steps import Access
 
 _STREAMING = int(Access.STREAMING)
-_YES, _NO = np.bool_(True), np.bool_(False)
 
 
 @inlined
@@ -28,7 +27,7 @@ def claim(memory: Hierarchy, l2: Any, cache: Any, line: Any) -> tuple[Any, Any]:
     if way < 0:
         way = victim(trip, cache, group)
         if group.dirty >> way & 1:
-            make_room(memory, l2, group, way, _YES)
+            make_room(memory, l2, group, way, True)
         install(cache, group, memory.ways[group.first_way + way], way, line, streaming)
     elif not streaming:
         group.streaming &= ~(1 << way)
@@ -53,9 +52,9 @@ def make_dirty(memory: Hierarchy, l2: Any, cache: Any, index: Any, way: Any, wor
     if spec.partial_writes_fetch and touched_sectors(np.int64(entry.dirty)) & ~np.int64(entry.valid):
         group.partial |= 1 << way
         if count_bits(np.uint64(group.partial)) > spec.l2_partial_ways:
-            make_room(memory, l2, group, oldest(group, np.int64(group.partial)), _NO)
+            make_room(memory, l2, group, oldest(group, np.int64(group.partial)), False)
     if count_bits(np.uint64(group.dirty)) > spec.l2_dirty_ways:
-        make_room(memory, l2, group, oldest(group, np.int64(group.dirty)), _YES)
+        make_room(memory, l2, group, oldest(group, np.int64(group.dirty)), True)
 
 
 @step
@@ -81,7 +80,7 @@ def settle(memory: Hierarchy, l2: Any, group: Any, way: Any, writes: bool) -> An
     home, streaming = home_of(memory.spec, memory.homes, entry.line), group.streaming >> way & 1 != 0
     partial = sectors & ~np.int64(entry.valid)
     if partial and group.partial >> way & 1:
-        latency += transfer(memory, l2, home, entry.line, partial, writer, _NO, streaming)
+        latency += transfer(memory, l2, home, entry.line, partial, writer, False, streaming)
         entry.valid |= partial
     group.partial &= ~(1 << way)
     if writes:

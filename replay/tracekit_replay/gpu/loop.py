@@ -77,7 +77,7 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
             warp.phase, at_barrier = _LEAD_UP, lanes.requests[rows[cursor.at].request].op == _BARRIER
             ends = cursor.span == cursor.left
             if ends:
-                block_until(memory, warp, 0.0, codes.ZERO)
+                block_until(memory, warp, 0.0, 0)
                 clock = _finish(ledger, warp, clock)
             ledger.books.horizon = max(ledger.books.horizon, clock, visible)
             retire(schedule, stream, clock, visible)
@@ -87,7 +87,7 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
         if warp.phase == _LEAD_UP:
             row = rows[cursor.at]
             if warp.blocked and not lanes.requests[row.request].posted:
-                block_until(memory, warp, 0.0, codes.ZERO)
+                block_until(memory, warp, 0.0, 0)
             clock, warp.phase = (
                 lead_up(spec, ledger, warp, row, lanes.requests[row.request], cursor.span > _FEW_RUNS, clock),
                 _ISSUE,

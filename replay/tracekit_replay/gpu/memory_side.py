@@ -83,7 +83,7 @@ def _through_mall(
         if old.dirty:
             writer, old_bus = np.int64(old.request), memory.queues[channel_queues(spec, home, old.line) + DRAM_BUS]
             _to_dram(spec, trip, old_bus, counts, old.line, sector_count(np.int64(old.dirty)), writer, old.dirty != 0)
-            count(counts, trip, writer, codes.MALL_DIRTY_EVICTIONS, codes.ONE)
+            count(counts, trip, writer, codes.MALL_DIRTY_EVICTIONS, 1)
             old.dirty = 0
         install(cache, group, old, way, line, streaming)
     promote(group, way)
@@ -96,7 +96,7 @@ def _through_mall(
         return latency
     missing = missing_from(trip, cache, entry, sectors)
     if missing:
-        count(counts, trip, request, codes.MALL_MISSES, codes.ONE)
+        count(counts, trip, request, codes.MALL_MISSES, 1)
         latency = _to_dram(spec, trip, bus, counts, line, sector_count(missing), request, writes)
         fill(trip, entry, missing, spec.l2_latency_ns + latency)
     return latency

@@ -30,6 +30,7 @@ _COUNTS = {
     "l2_size": (SECTOR, 1 << 32),
     "l2_ways": (1, MAX_WAYS),
     "l2_dirty_ways": (1, MAX_WAYS),
+    "l2_kept_dirty_ways": (0, MAX_WAYS),
     "l2_partial_ways": (1, MAX_WAYS),
     "l2_slices": (1, 1024),
     "l2_slice_bits": (0, (1 << 13) - 1),
@@ -68,7 +69,7 @@ _TIMES = (
         "atomic_link_ns",
     ),
     *("block_fence_ns", "device_fence_ns", "device_fence_round_ns", "device_fence_queue_ns", "system_fence_ns"),
-    *("system_fence_round_ns", "system_fence_queue_ns", "system_fence_merge_ns"),
+    *("system_fence_round_ns", "system_fence_queue_ns", "system_fence_merge_ns", "system_fence_backlog_ns"),
     *("l1_invalidate_ns", "l2_flush_ns", "l2_flush_queue_ns"),
 )
 # Each bandwidth becomes the nanoseconds that one sector holds one of its queues.
@@ -111,8 +112,8 @@ def read_spec(machine: Machine) -> Any:
 
 
 def capacity_of(spec: Any) -> Capacity:
-    limits = (int(spec[f"unit_{name}"]) for name in ("blocks", "threads", "shared_bytes", "registers"))
-    return Capacity(int(spec["compute_units"]), int(spec["l2_count"]), *limits, launch_ns=float(spec["launch_ns"]))  # type: ignore[misc]
+    limits = {name: int(spec[f"unit_{name}"]) for name in ("blocks", "threads", "shared_bytes", "registers")}
+    return Capacity(int(spec["compute_units"]), int(spec["l2_count"]), **limits, launch_ns=float(spec["launch_ns"]))
 
 
 def _shape(machine: Machine, spec: Any) -> None:

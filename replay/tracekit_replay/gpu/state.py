@@ -20,7 +20,7 @@ TRIP = _record(
 )
 QUEUE = _record(
     f8="free busy atomic_busy held recent refresh_due",  # `held`: unsent writes, or a time that others must wait for
-    i8="atomics read_row write_row blocked_warps slot",
+    i8="atomics read_row write_row reading blocked_warps slot",
 )
 # Queues of each compute unit, L2, DRAM channel and device.
 ISSUE_QUEUE, L1_QUEUE, PORT_OUT, PORT_IN, FENCE_ROUND, FENCE_MERGE, UNIT_QUEUES = range(7)
@@ -31,7 +31,7 @@ DISPATCH, DEVICE_FENCES, SYSTEM_FENCES, DEVICE_QUEUES = range(4)
 BLAMES = 16
 CACHE = np.dtype(
     [
-        *((name, "i8") for name in ("first_set", "sets", "ways", "keeps_dirty", "fold", "epoch", "live", "listed")),
+        *((name, "i8") for name in ("first_set", "sets", "ways", "kept_dirty", "fold", "epoch", "live", "listed")),
         ("launched", "f8"),  # the start of the latest launch that has used it
         ("blames", "i4", (BLAMES,)),  # who ended each recent epoch
     ]

@@ -26,7 +26,7 @@ def effect_tables(gpu: Gpu, schedule: Schedule, time_ns: float) -> dict[str, pl.
     counts, per_launch = np.split(gpu.memory.counts.reshape(-1, codes.COLUMNS), [len(gpu.lanes.requests)])
     active = np.flatnonzero(counts[:, : len(Counter)].any(axis=1))
     spans = {"start_ns": schedule.launches["start"] - gpu.memory.spec["launch_ns"], "end_ns": schedule.launches["end"]}
-    tables = {
+    tables: dict[str, Any] = {
         "costs": _costs(gpu, schedule.waited),
         "traffic": {"request": active, **_counters(counts[active])},
         "launches": {"launch": np.arange(len(per_launch)), **spans, **_counters(per_launch)},

@@ -62,8 +62,8 @@ def make_access(
     request = lanes.requests[who]
     op, conflicts = LOAD if request.op == _WAIT else request.op, 0
     if ATOMIC <= op <= CAS:
-        group_lanes(spec, trip, memory.counts, lanes, atomics, rows, cursor, codes.ZERO)
-        conflicts = touch_groups(spec, trip, lanes, atomics.groups, atomics.loops[0], codes.ZERO)
+        group_lanes(spec, trip, memory.counts, lanes, atomics, rows, cursor, 0)
+        conflicts = touch_groups(spec, trip, lanes, atomics.groups, atomics.loops[0], 0)
         if op == CAS:
             count_recorded(trip, memory.counts, lanes.requests, rows, cursor)
     else:
