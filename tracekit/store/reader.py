@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache, partial
-from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +49,13 @@ def _read_events(path: Path, streams: int, requests: int) -> Iterator[Events]:
         pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file,
         ThreadPoolExecutor(1) as decoder,
     ):
-        decode = partial(decoder.submit, _read_group, file, {"stream": streams, "request": requests})
-        groups = (decode(index) for index in range(file.num_row_groups))
-        for group, _following in pairwise(chain(groups, [None])):
-            yield group.result()
+        limits, decoding = {"stream": streams, "request": requests}, None
+        for index in range(file.num_row_groups):
+            previous, decoding = decoding, decoder.submit(_read_group, file, limits, index)
+            if previous:
+                yield previous.result()
+        if decoding:
+            yield decoding.result()
 
 
 def _read_group(file: pq.ParquetFile, limits: dict[str, int], index: int) -> Events:

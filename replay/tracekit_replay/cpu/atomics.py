@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracekit_replay.cpu.pipeline import charge, spend
-from tracekit_replay.cpu.state import FAILED_CAS, WORD_SLOTS, Directory
+from tracekit_replay.cpu.state import FAILED_CAS, WORD_SLOTS, Directory, signed
 from tracekit_replay.cpu.tally import CAS_SUCCESSES, add_one
 from tracekit_replay.jit import inlined
 from tracekit_schemas.vocabulary import Cause, Counter
@@ -16,10 +16,10 @@ _MAX_OBSERVED = (1 << 32) - 1
 @inlined
 def commit(control: Any, directory: Directory, thread: Any, core: Any, plan: Any, addr: Any, value: Any) -> bool:
     """Whether the operation is over. `value` is the attempts that the recording saw, or 0."""
-    word = directory.words[(np.int64(addr) * 0x2545F4914F6CDD1D) >> 40 & (WORD_SLOTS - 1)]
+    word = directory.words[(signed(addr) * 0x2545F4914F6CDD1D) >> 40 & (WORD_SLOTS - 1)]
     overtaken = word.addr == addr and word.stamp > thread.seen and word.core != core.number
     fails = plan.kind == FAILED_CAS or (plan.loops and control.by_clock and overtaken)
-    splits = (np.int64(addr) & (control.line - 1)) + plan.size > control.line
+    splits = (signed(addr) & (control.line - 1)) + plan.size > control.line
     charge(control, plan, Cause.CAS_RETRY.value if fails and plan.loops else thread.cause, thread.waited)
     cost = control.split_lock_ns if splits else control.locked_ns
     core.locked_at, core.shadow = core.clock, thread.waited + cost
@@ -32,7 +32,7 @@ def commit(control: Any, directory: Directory, thread: Any, core: Any, plan: Any
         return True
     retries, attempts = int(fails), 1
     if plan.loops and not fails:
-        observed = np.int64(min(value, np.uint64(_MAX_OBSERVED)))
+        observed = signed(min(value, np.uint64(_MAX_OBSERVED)))
         plan.observed += observed
         if observed > 1 and not control.by_clock:
             retries, attempts = observed - 1, observed

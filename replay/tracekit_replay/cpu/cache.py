@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tracekit_replay.cpu.state import signed
 from tracekit_replay.jit import inlined
 from tracekit_schemas.events import Array
 
@@ -31,7 +32,7 @@ def line_of(entry: int) -> int:
 @inlined
 def set_of(cache: Any, line: int) -> int:
     """The slot of the set's first way."""
-    number = line & cache.set_mask if cache.set_mask >= 0 else np.int64(np.uint64(line) % np.uint64(cache.sets))
+    number = line & cache.set_mask if cache.set_mask >= 0 else signed(np.uint64(line) % np.uint64(cache.sets))
     return int(cache.first + number * cache.ways)
 
 

@@ -7,12 +7,10 @@ lost the line. That is also how its store buffer gathers stores while the line i
 
 from typing import Any
 
-import numpy as np
-
 from tracekit_replay.cpu.cache import DIRTY, SHARED, locate
 from tracekit_replay.cpu.directory import bit_of, contest_of, copy_of, next_holder
 from tracekit_replay.cpu.hierarchy import drop_private, drop_shared
-from tracekit_replay.cpu.state import DRAM, FAR, LOAD, NEAR, STORE, Cpu, Directory
+from tracekit_replay.cpu.state import DRAM, FAR, LOAD, NEAR, STORE, Cpu, Directory, signed
 from tracekit_replay.jit import inlined, step
 
 # A transfer is three messages: request, probe and data. A request that waits in line has the first behind it.
@@ -22,7 +20,7 @@ _QUEUED_SHARE = 2 / 3
 @step
 def share_line(cpu: Cpu, core: Any, home: Any, line: int) -> tuple[int, int]:
     """For a read that missed. Returns who supplies the line if L3 does not, and the flags of the new copy."""
-    mine, owner, source = bit_of(core.number), np.int64(home.owner), DRAM
+    mine, owner, source = bit_of(core.number), signed(home.owner), DRAM
     alone = home.holders == 0 or (home.holders == mine and cpu.control[0].used_cores <= 64)
     home.holders |= mine
     if alone:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tracekit_replay.bits import lowest_bit
 from tracekit_replay.cpu.cache import locate
+from tracekit_replay.cpu.state import signed
 from tracekit_replay.jit import compiled, inlined, step
 from tracekit_schemas.events import Array
 
@@ -49,7 +50,7 @@ def contest_of(control: Any, contests: Array, home: Any) -> Any:
 
 @inlined
 def find_copy(copies: Array, contest: Any, core: int) -> int:
-    index = np.int64(contest.copies)
+    index = signed(contest.copies)
     while index and copies[index].core != core:
         index = copies[index].next
     return int(index)

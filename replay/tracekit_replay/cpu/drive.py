@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracekit_replay.cpu.instruction import run_rows
-from tracekit_replay.cpu.state import STORES, Cpu, Directory, Rows
+from tracekit_replay.cpu.state import STORES, Cpu, Directory, Rows, signed
 from tracekit_replay.jit import compiled, inlined
 from tracekit_replay.schedule.cursor import fetch, move_on
 from tracekit_replay.schedule.loop import pick, postpone, retire
@@ -38,7 +38,7 @@ def advance(cpu: Cpu, directory: Directory, threads: Array, schedule: Schedule, 
         rival = schedule.ready[0].key if progress.ready else np.inf
         horizon = max(rival, core.clock) if control.by_clock else np.inf
         while True:
-            at = np.int64(cursor.at)
+            at = signed(cursor.at)
             end = at + 1 if plan.synchronises else at + cursor.buffered
             if progress.ready and not control.by_clock:
                 end = _recorded_turn_end(schedule, cpu.plans, cursor, end, rival)

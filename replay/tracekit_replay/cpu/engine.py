@@ -33,6 +33,8 @@ def simulate_cpu(program: Program, machine: Machine, schedule: str) -> Effects:
     (model, waited), caveats = with_schedule(program, schedule, Capacity(), attempt)
     if (threads := len(program.streams)) > (cores := machine.integer("cores")):
         caveats += (f"{threads:,} threads share {cores:,} cores, taking turns at no cost. Set `cores` for more.",)
+    if program.streams["process"].n_unique() > 1:
+        caveats += ("The processes are replayed in one address space, so equal addresses count as shared.",)
     return collect_effects(model, waited, caveats)
 
 

@@ -19,7 +19,7 @@ from tracekit_replay.cpu.cache import (
     use,
 )
 from tracekit_replay.cpu.pipeline import charge
-from tracekit_replay.cpu.state import Rows
+from tracekit_replay.cpu.state import Rows, signed
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Cause, Counter
@@ -35,9 +35,9 @@ def run_hits(
     clock, instructions, stores = core.clock, core.instructions, core.stores
     while at < end:
         row = np.uint64(at)
-        plan, addr, work = plans[rows.request[row]], rows.addr[row], np.int64(rows.work[row])
+        plan, addr, work = plans[rows.request[row]], rows.addr[row], signed(rows.work[row])
         writes, issue_ns = plan.writes, work * control.instruction_ns + plan.issue_ns
-        if (np.int64(addr) & (line_bytes - 1)) + plan.reach > line_bytes or rows.flags[row]:
+        if (signed(addr) & (line_bytes - 1)) + plan.reach > line_bytes or rows.flags[row]:
             break
         if (
             instructions + work + 1 >= core.loads_due
@@ -45,7 +45,7 @@ def run_hits(
             or clock + issue_ns > horizon
         ):
             break
-        line, blocking = np.int64(addr >> shift), LATE | writes * SHARED
+        line, blocking = signed(addr >> shift), LATE | writes * SHARED
         first = set_of(l1, line)
         entry = use(tags, first, l1.ways, line)
         if holds(entry, line):

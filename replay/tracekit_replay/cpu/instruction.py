@@ -11,7 +11,7 @@ from tracekit_replay.cpu.fences import end_thread, fence
 from tracekit_replay.cpu.hits import run_hits
 from tracekit_replay.cpu.lookahead import look_ahead
 from tracekit_replay.cpu.pipeline import await_loads, enqueue, retire_misses, spend, stall
-from tracekit_replay.cpu.state import ACCESSING, LOADING, LOADS, NEVER, STORES, UNISSUED, Cpu, Directory, Rows
+from tracekit_replay.cpu.state import ACCESSING, LOADING, LOADS, NEVER, STORES, UNISSUED, Cpu, Directory, Rows, signed
 from tracekit_replay.cpu.streaming import flush_line, stream_store
 from tracekit_replay.jit import inlined, step
 from tracekit_schemas.vocabulary import Cause, Counter, Flag
@@ -43,7 +43,7 @@ def run_rows(
         if thread.phase == UNISSUED:
             if plan.synchronises and not alone:
                 return at
-            _issue(cpu, thread, core, plan, np.int64(rows.work[at]), np.int64(rows.flags[at]))
+            _issue(cpu, thread, core, plan, signed(rows.work[at]), signed(rows.flags[at]))
         if not _complete(cpu, directory, thread, core, plan, rows.addr[at], rows.value[at], horizon):
             return at
         thread.phase = UNISSUED
@@ -104,7 +104,7 @@ def _complete(
 @inlined
 def _next_line(cpu: Cpu, directory: Directory, thread: Any, core: Any, plan: Any, addr: Any) -> None:
     control, kind = cpu.control[0], plan.kind
-    line, offset = np.int64(addr >> np.uint64(control.line_shift)), np.int64(addr) & (control.line - 1)
+    line, offset = signed(addr >> np.uint64(control.line_shift)), signed(addr) & (control.line - 1)
     end = min(offset + plan.size - thread.bytes_done, control.line)
     if thread.bytes_done:
         # A long access stands for a loop, with an instruction per line.

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracekit_replay.cpu.cache import set_of
 from tracekit_replay.cpu.directory import first_slot
-from tracekit_replay.cpu.state import Cpu, Directory
+from tracekit_replay.cpu.state import Cpu, Directory, signed
 from tracekit_replay.jit import inlined
 from tracekit_replay.prefetch import prefetch
 
@@ -14,7 +14,7 @@ from tracekit_replay.prefetch import prefetch
 @inlined
 def look_ahead(cpu: Cpu, directory: Directory, core: Any, addr: Any) -> None:
     control, l3 = cpu.control[0], cpu.caches[3 * core.number + 2]
-    line = np.int64(addr >> np.uint64(control.line_shift))
+    line = signed(addr >> np.uint64(control.line_shift))
     first = set_of(l3, line)
     prefetch(cpu.tags, first)
     prefetch(cpu.tags, first + l3.ways - 1)

@@ -5,8 +5,7 @@ Each contested line has a list of its writes, latest first, from which those tha
 
 from typing import Any
 
-import numpy as np
-
+from tracekit_replay.cpu.state import signed
 from tracekit_replay.cpu.tally import count_hit
 from tracekit_replay.jit import step
 from tracekit_schemas.events import Array
@@ -29,10 +28,10 @@ def note_write(
     ):
         start = latest.start
     contest.unbroken = 1
-    previous, index = 0, np.int64(contest.writes)
+    previous, index = 0, signed(contest.writes)
     while index:
         write = writes[index]
-        following = np.int64(write.next)
+        following = signed(write.next)
         if start <= write.start and write.end <= end and (overwrites_others or write.core == core):
             if previous:
                 writes[previous].next = following
@@ -59,7 +58,7 @@ def blame(
     control: Any, writes: Array, tallies: Array, contest: Any, copy: Any, plan: Any, line: int, offset: int, end: int
 ) -> None:
     """Count a miss on a lost line against the latest write to its bytes, or else the latest to any."""
-    culprit, is_false, index = 0, 1, np.int64(contest.writes)
+    culprit, is_false, index = 0, 1, signed(contest.writes)
     while index and is_false and writes[index].stamp >= copy.lost:
         write = writes[index]
         if write.core != copy.core:

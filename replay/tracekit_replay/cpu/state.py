@@ -1,12 +1,16 @@
 """The engine's state, as record arrays. Times are in nanoseconds, and a line is an address shifted right."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from tracekit_replay.cpu.settings import MAX_WRITE_BUFFERS, SETTINGS
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Cause, Counter
+
+# Numba turns signed and unsigned integers into floats where they meet, so all but addresses and masks are signed.
+signed = cast(Callable[[Any], int], np.int64)
 
 NEVER = 1 << 62
 PREFETCH_STREAMS = 32

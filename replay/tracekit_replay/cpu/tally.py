@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracekit_replay.bits import leading_zeros
+from tracekit_replay.cpu.state import signed
 from tracekit_replay.jit import compiled, inlined, step
 from tracekit_schemas.events import Array
 
@@ -40,7 +41,7 @@ def add_one(control: Any, tallies: Array, subject: int, requests: int, detail: i
 @inlined
 def count_moment(control: Any, tallies: Array, what: int, clock: float) -> None:
     """Only a time's leading bits are kept, which places it in a bucket whatever the run's length turns out to be."""
-    time = np.int64(clock)
+    time = signed(clock)
     dropped = max(64 - leading_zeros(np.uint64(time)) - TIMELINE_BITS, 0)
     add_one(control, tallies, MOMENTS, what, time >> dropped << dropped)
 
