@@ -44,7 +44,7 @@ def read_metrics(path: Path) -> pl.DataFrame:
     rows = rows.with_columns(id=number.str.replace(r"[.,]0+$", "").str.replace_all(",", ""), kernel=kernel)
     for line, text in rows.filter(~pl.col("id").str.contains(r"^[0-9]{1,18}$").fill_null(False))[LINE, "id"].rows():
         raise line_error(path, line, f"{quoted(text or '')} is not the number of a launch")
-    keys = [pl.col("id").cast(pl.Int64), "kernel", LINE]
+    keys = [pl.col("id").cast(pl.Int64), pl.col("kernel"), pl.col(LINE)]
     no_unit = pl.lit(None, pl.String)
 
     if {"metricname", "metricvalue", "metricunit"} & set(names):
@@ -56,9 +56,9 @@ def read_metrics(path: Path) -> pl.DataFrame:
         counters = [
             name for name in header.names if _COUNTER_NAME.fullmatch(name) and not _NOT_COUNTERS.fullmatch(name)
         ]
-        metrics = rows.select(*keys, *counters).unpivot(counters, index=["id", "kernel", LINE]) if counters else None
-        if metrics is None:
+        if not counters:
             raise line_error(path, header.line, "no column is named like a hardware counter")
+        metrics = rows.select(*keys, *counters).unpivot(counters, index=["id", "kernel", LINE])
         if "id" in names and first.select(kernel).item() is not None:
             raise line_error(path, first[LINE].item(), "the row of units that follows the header is missing")
         units = pl.col("variable").replace_strict(first.select(counters).fill_null("").row(0, named=True))

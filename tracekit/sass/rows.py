@@ -33,7 +33,7 @@ def put_row(rows: Array, at: int, stream: Any, request: Any, mask: Any) -> Any:
 
 
 @step
-def put_lanes(rows: Array, at: int, stream: int, request: int, mask: int, addresses: Array, values: Array) -> int:
+def put_lanes(rows: Array, at: Any, stream: Any, request: Any, mask: Any, addresses: Array, values: Array) -> Any:
     """One instruction, in as few rows as its lanes allow. Returns the next free row."""
     first, head = at, 0
     while mask:

@@ -44,7 +44,7 @@ def is_accelsim(path: Path, head: bytes) -> bool:
 
 
 def gather(paths: Sequence[Path]) -> Commands:
-    commands, lists, kernels = Commands(), [], []
+    commands, lists, kernels = Commands(), list[Path](), list[Path]()
     for path in paths:
         if path.is_dir():
             if (folder := _trace_folder(path)) is None:

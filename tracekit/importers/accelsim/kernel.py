@@ -138,7 +138,7 @@ class KernelReader:
             writer.machine = machine_for(header.sm_version)
         writer.skip("memory instructions with no active lane", cursor["idle"])
         writer.skip("shared-memory halves of asynchronous copies", cursor["copies"])
-        absent, unended = len(state.numbers) - len(seen), np.count_nonzero(state.warps["live"][: len(seen)])
+        absent, unended = len(state.numbers) - len(seen), int(np.count_nonzero(state.warps["live"][: len(seen)]))
         writer.skip("warps of a launch that its file lacks", absent, Severity.DATA_LOSS)
         if absent:
             writer.cannot_see(Blind.DROPPED, f"{path.name} lacks {absent:,} of its launch's warps: it may be cut off.")

@@ -137,7 +137,7 @@ def _instruction(data: Array, state: Parse, steps: Array) -> int:
 
 
 @inlined
-def _access(data: Array, state: Parse, stream: int, code: int, mask: int) -> int:
+def _access(data: Array, state: Parse, stream: int, code: int, mask: int) -> Any:
     cursor = state.cursor[0]
     encoding, address = _decimal(data, cursor), _hexadecimal(data, cursor)
     stride = _signed(data, cursor) if encoding == 1 else 0
@@ -198,7 +198,7 @@ def _decimal(data: Array, cursor: Any) -> int:
     _skip_spaces(data, cursor)
     at, value = cursor.at, 0
     while _ZERO <= data[at] <= _NINE:
-        value = value * 10 + np.int64(data[at]) - _ZERO
+        value = value * 10 + int(np.int64(data[at])) - _ZERO
         at += 1
     _end_number(data, cursor, at, 20)
     return value
@@ -211,7 +211,7 @@ def _hexadecimal(data: Array, cursor: Any) -> int:
         cursor.at += 2
     at, value = cursor.at, 0
     while _ZERO <= data[at] <= _NINE or _A <= data[at] | 0x20 <= _F:
-        value = value << 4 | (np.int64(data[at]) & 15) + 9 * (np.int64(data[at]) >> 6)
+        value = value << 4 | int((np.int64(data[at]) & 15) + 9 * (np.int64(data[at]) >> 6))
         at += 1
     _end_number(data, cursor, at, 16)
     return value

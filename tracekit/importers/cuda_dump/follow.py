@@ -94,7 +94,7 @@ def follow(records: Array, places: Array, state: State, edges: Array, steps: Arr
 
 
 @step
-def _execute(warp: Any, one: Any, stream: int, mask: int, rows: Array, at: int) -> int:
+def _execute(warp: Any, one: Any, stream: int, mask: Any, rows: Array, at: int) -> int:
     return execute(warp, one, stream, mask, rows, at)
 
 
@@ -115,12 +115,12 @@ def _begin(state: State, launch: Any, stream: int, number: int) -> bool:
 
 
 @inlined
-def _key(last: Array, lanes: int, place: int) -> int:
+def _key(last: Array, lanes: Any, place: Any) -> int:
     return int((np.int64(last[lowest_bit(np.uint64(lanes))]) + 1) << 32 | place)
 
 
 @inlined
-def _companions(last: Array, lanes: int) -> int:
+def _companions(last: Array, lanes: Any) -> Any:
     """Those of the lanes that come from where the lowest does."""
     origin, group = last[lowest_bit(np.uint64(lanes))], 0
     for lane in range(LANES):

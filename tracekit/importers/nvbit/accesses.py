@@ -35,8 +35,8 @@ def rows_of(lines: Lines, launches: Launches, lifter: Lifter, writer: TraceWrite
     active = addresses != 0
     active[:, 0] |= offsets & (~active.any(axis=1) | (active[:, 1] & (addresses[:, 2] == 2 * addresses[:, 1])))
     halves = accesses["opcode"].str.starts_with("LDGSTS").to_numpy() & (addresses.max(axis=1) < _FIRST_GLOBAL_ADDRESS)
-    writer.skip("memory instructions with no active lane", np.count_nonzero(~active.any(axis=1) & ~halves))
-    writer.skip("shared-memory halves of asynchronous copies", np.count_nonzero(halves))
+    writer.skip("memory instructions with no active lane", int((~active.any(axis=1) & ~halves).sum()))
+    writer.skip("shared-memory halves of asynchronous copies", int(halves.sum()))
     writer.skip("generic accesses taken to be global", accesses["generic"].to_numpy().sum(), Severity.NOTICE)
     active[halves] = False
 
