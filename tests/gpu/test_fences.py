@@ -31,6 +31,14 @@ def test_a_fence_that_holds_up_a_block_pays_and_the_barrier_does_not():
     assert costs(effects, "thread_ns")[barrier, "wait"] == 3 * 250
 
 
+def test_a_block_at_its_barrier_weighs_as_much_as_one_that_is_loading():
+    script = Script(2, 4)
+    fence = script.do(3, Op.FENCE, order=Order.RELEASE)
+    script.do(np.arange(4), Op.BARRIER, at="k:2")
+    load = script.do(np.arange(4, 8), Op.LOAD, 128 * np.arange(4), at="k:3")
+    assert costs(script.run(f"device_fence_ns={DRAM}")) == {(fence, "fence"): DRAM / 2, (load, "dram"): DRAM / 2}
+
+
 def test_the_warps_of_a_unit_share_its_next_round_of_device_fences():
     script = Script(1, 8)
     script.do(np.arange(8), Op.FENCE, work=np.arange(8))

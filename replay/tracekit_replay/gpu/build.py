@@ -42,7 +42,9 @@ def new_gpu(program: Program, lowered: Lowered, spec: Any, blocks: int) -> Gpu:
     slots = max(len(requests), 1) * CAUSES
     ledger = Ledger(_one(state.BOOKS), np.zeros(slots, state.COST), np.zeros(slots, np.int64))
     warps = np.zeros(len(program.streams), state.WARP)
-    return Gpu(_hierarchy(program, spec), lanes, _atomics(requests, len(warps)), ledger, warps, np.zeros(blocks))
+    return Gpu(
+        _hierarchy(program, spec), lanes, _atomics(requests, len(warps)), ledger, warps, np.zeros(blocks, state.BLOCK)
+    )
 
 
 def _one(dtype: np.dtype[np.void]) -> Any:

@@ -1,7 +1,8 @@
 """Who pays for the run's time.
 
-Each instant is shared equally among the warps that are not waiting for another, and each of them passes its part to
-whatever it is stalled on. So a fence that holds up a whole block pays in full, and the barrier behind it pays nothing.
+Each instant is shared equally among the warps that are not waiting for a flag or a lock. A warp at a barrier passes its
+part to the rest of its block, and any other to whatever it is stalled on. So a fence that holds up a whole block pays
+in full, and the barrier behind it pays nothing.
 """
 
 from typing import Any
@@ -11,18 +12,29 @@ from tracekit_replay.jit import inlined, step
 
 
 @inlined
-def turn_to(ledger: Ledger, warp: Any, now: float, running: Any, in_time_order: bool) -> None:
-    """A warp's turn has come, so how many shared the time of its longest stall is now known."""
+def turn_to(ledger: Ledger, warp: Any, block: Any, now: float, running: Any, in_time_order: bool) -> None:
+    """A warp's turn has come, so how many shared the time of its longest stall is now known.
+
+    Each `share` is a running total of what one warp has been due: anywhere, and in this block.
+    """
     books = ledger.books
-    rate = books.rate = 1 / running
+    rate = books.rate = 1 / (running + books.parked)
     if now > books.clock:
         books.share += (now - books.clock) * rate
         books.clock = now
+    block.share += (books.share - block.seen) * (1 + block.parked / max(block.running, 1))
+    block.seen = books.share
     if warp.stall_ns > 0:
         if in_time_order and now > warp.picked:
-            rate = (books.share - warp.share) / (now - warp.picked)
+            rate = (block.share - warp.share) / (now - warp.picked)
         _weigh(ledger, warp.stall_slot, warp.stall_ns * rate)
-    warp.stall_ns, warp.picked, warp.share = 0.0, now, books.share
+    warp.stall_ns, warp.picked, warp.share = 0.0, now, block.share
+
+
+@inlined
+def note_barrier(ledger: Ledger, block: Any, parked: Any, live: Any) -> None:
+    ledger.books.parked += parked - block.parked
+    block.parked, block.running = parked, live - parked
 
 
 @inlined

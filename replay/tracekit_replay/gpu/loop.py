@@ -10,7 +10,7 @@ from tracekit_replay.gpu.backpressure import block_until, starved_until
 from tracekit_replay.gpu.cas import end_round, take_loop
 from tracekit_replay.gpu.flushes import begin_launch
 from tracekit_replay.gpu.issue import await_loads, lead_up
-from tracekit_replay.gpu.ledger import charge, close_account, settle_until, turn_to
+from tracekit_replay.gpu.ledger import charge, close_account, note_barrier, settle_until, turn_to
 from tracekit_replay.gpu.lookahead import warm_next_warps
 from tracekit_replay.gpu.state import (
     DEVICE_QUEUES,
@@ -49,14 +49,7 @@ def advance(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
 
 @step
 def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
-    memory, lanes, atomics, ledger, warps, block_starts = (
-        gpu.memory,
-        gpu.lanes,
-        gpu.atomics,
-        gpu.ledger,
-        gpu.warps,
-        gpu.block_starts,
-    )
+    memory, lanes, atomics, ledger, warps = gpu.memory, gpu.lanes, gpu.atomics, gpu.ledger, gpu.warps
     spec, trip, control, rows = memory.spec, memory.trip, schedule.control[0], schedule.rows
     while budget > 0:
         stream = pick(schedule)
@@ -65,10 +58,12 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
         cursor, warp = schedule.cursors[stream], warps[stream]
         warm_next_warps(schedule, warps)
         _identify(spec, trip, cursor, stream)
-        turn_to(ledger, warp, cursor.clock, control.ready + 1, control.recorded == 0)
+        block, members = gpu.blocks[cursor.block], schedule.blocks[cursor.block]
+        turn_to(ledger, warp, block, cursor.clock, control.ready + 1, control.recorded == 0)
+        note_barrier(ledger, block, members.arrived, members.live)
         clock = visible = cursor.clock
         if warp.phase == _UNBORN:
-            clock = _place(memory, ledger, block_starts, cursor, schedule.launches[cursor.launch].start)
+            clock = _place(memory, ledger, block, schedule.launches[cursor.launch].start)
             warp.phase = _LEAD_UP
         elif warp.phase != _LEAD_UP:
             clock, visible = _execute(memory, lanes, atomics, ledger, warp, rows, cursor)
@@ -81,6 +76,7 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
                 clock = _finish(ledger, warp, clock)
             ledger.books.horizon = max(ledger.books.horizon, clock, visible)
             retire(schedule, stream, clock, visible)
+            note_barrier(ledger, block, members.arrived, members.live)
             if ends or at_barrier:
                 continue
             fetch(schedule, stream)
@@ -108,16 +104,16 @@ def _identify(spec: Any, trip: Any, cursor: Any, stream: Any) -> None:
 
 
 @step
-def _place(memory: Hierarchy, ledger: Ledger, block_starts: Array, cursor: Any, launched: float) -> Any:
+def _place(memory: Hierarchy, ledger: Ledger, block: Any, launched: float) -> Any:
     """A device starts one block at a time."""
     spec, trip = memory.spec, memory.trip
-    if block_starts[cursor.block] == 0:
+    if block.start == 0:
         if launched > ledger.books.settled:
             settle_until(ledger, launched)
         begin_launch(memory, launched)
         dispatcher = memory.queues[spec.device_queues + trip.device * DEVICE_QUEUES + DISPATCH]
-        block_starts[cursor.block] = trip.now + occupy(trip, dispatcher, spec.block_ns)
-    return max(trip.now, block_starts[cursor.block])
+        block.start = trip.now + occupy(trip, dispatcher, spec.block_ns)
+    return max(trip.now, block.start)
 
 
 @inlined

@@ -55,7 +55,8 @@ WARP = _record(
 )
 
 COST = _record(f8="thread_ns weight time_ns")
-BOOKS = _record(f8="clock share rate settled horizon launch_ns", i8="open")
+BOOKS = _record(f8="clock share rate settled horizon launch_ns", i8="open parked")
+BLOCK = _record(f8="start share seen", i8="parked running")  # `parked` at its barrier
 BUCKETS = 256
 TIMELINE = np.dtype([("width", "f8"), ("counts", "i8", (BUCKETS, 3))])
 
@@ -124,4 +125,4 @@ class Gpu(NamedTuple):
     atomics: Atomics
     ledger: Ledger
     warps: Array
-    block_starts: Array
+    blocks: Array
