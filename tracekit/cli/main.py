@@ -48,6 +48,8 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(run_compiler(words[0], words[1:]))
         with listening(show_stage):
             load_app()(words, prog_name="tracekit")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except TracekitError as error:
         note(f"error: {error}")
         sys.exit(2)
