@@ -22,6 +22,21 @@ class Fault(NamedTuple):
     fence: int | None = None
 
 
+class _End(NamedTuple):
+    """What one end of a hand-over can lack, and the words for it."""
+
+    order: Missing
+    barrier: Missing
+    scope: Missing
+    done: str
+    where: str
+    when: str
+
+
+_SENDER = _End(Missing.RELEASE, Missing.BARRIER_BEFORE_RELEASE, Missing.RELEASE_SCOPE, "written", "before", "early")
+_RECEIVER = _End(Missing.ACQUIRE, Missing.BARRIER_AFTER_ACQUIRE, Missing.ACQUIRE_SCOPE, "read", "after", "late")
+
+
 class Faults:
     """`scope` is always the narrowest that holds both threads."""
 
@@ -29,12 +44,7 @@ class Faults:
         self._program, self._meanings, self._hardware = program, meanings, hardware
 
     def of_handover(self, handover: Handover, scope: Scope) -> list[Fault]:
-        faults = [
-            *self._sending(handover.sender),
-            *self._too_narrow(handover.sender, "releases", scope, Missing.RELEASE_SCOPE),
-            *self._receiving(handover.receiver),
-            *self._too_narrow(handover.receiver, "acquires", scope, Missing.ACQUIRE_SCOPE),
-        ]
+        faults = [*self._of_side(handover.sender, _SENDER, scope), *self._of_side(handover.receiver, _RECEIVER, scope)]
         if handover.overwrite is not None:
             words = f"{self._name(handover.overwrite)} overwrites the flag, which ends its release sequence"
             faults.append(Fault(Missing.RELEASE_SEQUENCE, words))
@@ -83,39 +93,25 @@ class Faults:
             words += f", so it can land after {reader} and bring back the old value"
         return Fault(missing, words)
 
-    def _sending(self, side: Side) -> Iterator[Fault]:
-        flag = self._sites[side.flag.request]
-        if not side.fences and not self._meanings["releases"][side.flag.request]:
-            if side.past_flag is not None:
-                words = f"{self._name(side.past_flag)} comes after the flag is written at {flag}"
+    def _of_side(self, side: Side, end: _End, scope: Scope) -> Iterator[Fault]:
+        scopes, flag, site = self._meanings["scope"], side.flag.request, self._sites[side.flag.request]
+        by_itself = self._meanings[f"{end.order}s"][flag]
+        if not side.fences and not by_itself:
+            if side.past_flag is not None and end is _SENDER:
+                words = f"{self._name(side.past_flag)} comes after the flag is written at {site}"
                 yield Fault(Missing.FENCE_AFTER_SIGNAL, words, side.past_flag)
             elif side.past_access is not None and not side.alone:
-                words = f"{self._name(side.past_access)} comes too early to release the data through the flag at {flag}"
-                yield Fault(Missing.RELEASE, words, side.past_access)
+                words = f"{self._name(side.past_access)} comes too {end.when} to {end.order} the data"
+                yield Fault(end.order, f"{words} through the flag at {site}", side.past_access)
             else:
-                yield Fault(Missing.RELEASE, f"the flag is written at {flag} with no release, and no fence before it")
+                words = f"the flag is {end.done} at {site} with no {end.order}, and no fence {end.where} it"
+                yield Fault(end.order, words)
         if side.alone:
-            words = f"one thread writes the flag at {flag}, and no barrier puts the other threads' accesses ahead of it"
-            yield Fault(Missing.BARRIER_BEFORE_RELEASE, words)
-
-    def _receiving(self, side: Side) -> Iterator[Fault]:
-        flag = self._sites[side.flag.request]
-        if not side.fences and not self._meanings["acquires"][side.flag.request]:
-            if side.past_access is not None and not side.alone:
-                words = f"{self._name(side.past_access)} comes too late to acquire the data through the flag at {flag}"
-                yield Fault(Missing.ACQUIRE, words, side.past_access)
-            else:
-                yield Fault(Missing.ACQUIRE, f"the flag is read at {flag} with no acquire, and no fence after it")
-        if side.alone:
-            words = f"one thread reads the flag at {flag}, and no barrier puts the other threads' accesses behind it"
-            yield Fault(Missing.BARRIER_AFTER_ACQUIRE, words)
-
-    def _too_narrow(self, side: Side, role: str, scope: Scope, missing: Missing) -> Iterator[Fault]:
-        scopes, flag = self._meanings["scope"], side.flag.request
-        fence = None if self._meanings[role][flag] else max(side.fences, key=lambda one: scopes[one], default=None)
-        narrow = [request for request in (fence, flag) if request is not None and scopes[request] < scope]
-        if narrow:
-            yield Fault(missing, self._falls_short(narrow, scope), fence if fence in narrow else None)
+            words = f"the flag is {end.done} at {site} by one thread, and no barrier puts the others {end.where} it"
+            yield Fault(end.barrier, words)
+        fence = None if by_itself else max(side.fences, key=lambda one: scopes[one], default=None)
+        if narrow := [request for request in (fence, flag) if request is not None and scopes[request] < scope]:
+            yield Fault(end.scope, self._falls_short(narrow, scope), fence if fence in narrow else None)
 
     def _falls_short(self, requests: list[int], scope: Scope) -> str:
         asked = [
