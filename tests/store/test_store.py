@@ -154,3 +154,22 @@ def test_two_commands_on_one_trace_both_keep_their_runs(tmp_path):
         "nt-stores",
         "pad",
     ]
+
+
+def test_a_trace_of_format_version_1_opens_whole(fixtures, tmp_path):
+    """It is `hand_over` as first released, with its baseline. Never write it again."""
+    trace = shutil.copytree(fixtures / "trace-v1", tmp_path / "t")
+    assert tracekit.sql(
+        trace, "select site, op, symbol, addr, bit_count(mask) from events order by position"
+    ).rows() == [
+        ("put.cu:1", "store", "data", 0x1000, 32),
+        ("put.cu:2", "atomic", "sum", 0x2000, 32),
+        ("put.cu:3", "barrier", None, 0, 32),
+        ("put.cu:4", "store", "flag", 0x3000, 1),
+        ("put.cu:5", "wait", "flag", 0x3000, 1),
+        ("put.cu:6", "barrier", None, 0, 32),
+        ("put.cu:7", "load", "data", 0x1000, 32),
+    ]
+    assert tracekit.sql(trace, "select policy, verdict, cas_attempts from runs").rows() == [("baseline", "safe", 528)]
+    assert [run.counters["cas_retries"] for run in tracekit.replay(trace, ["native-atomics"])] == [496, 0]
+    assert shell(trace / "trace.duckdb", "select count(*) as lanes from accesses", "/") == [{"lanes": 97}]

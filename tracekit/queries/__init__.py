@@ -42,7 +42,9 @@ def view_statements(names: Iterable[str], folder: str) -> dict[str, str]:
 
     def reader(match: re.Match[str]) -> str:
         if match[1] == "replayed":
-            return f"read_parquet({folder} || '/runs/*/{match[2]}.parquet', hive_partitioning = false)"
+            # A run stored by an earlier release may lack a column.
+            files = f"{folder} || '/runs/*/{match[2]}.parquet'"
+            return f"read_parquet({files}, hive_partitioning = false, union_by_name = true)"
         numbered = ", file_row_number = true" if match[2] == "events" else ""
         return f"read_parquet({folder} || '/{match[2]}.parquet', hive_partitioning = false{numbered})"
 
