@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ class Machine:
     validation: str  # a sentence on how far the model was checked against this hardware
     values: Mapping[str, Value]
     sources: Mapping[str, str]
+    file: str | None = field(default=None, compare=False)  # if it was given as one
 
     def is_clear(self, speedup: float) -> bool:
         """Whether one of two times exceeds the other by more than the model's error, whichever way round."""
@@ -70,7 +71,17 @@ def load_machine(spec: str) -> Machine:
             raise TracekitError(f"machine override '{override}' should be NAME=VALUE")
         values[key] = _like(machine.values, key, text, f"machine {name}")
         sources[key] = "assumed: an override"
-    return replace(machine, name=",".join([machine.name, *overrides]), values=values, sources=sources)
+    file = None if name in machine_files() else str(Path(name).resolve())
+    return replace(machine, name=",".join([machine.name, *overrides]), values=values, sources=sources, file=file)
+
+
+def reloaded(machine: Machine) -> Machine:
+    """A stored machine as it is defined today, or as it was if its definition is gone."""
+    name, *overrides = machine.name.split(",")
+    try:
+        return load_machine(",".join([machine.file or name, *overrides]))
+    except TracekitError:
+        return machine
 
 
 def _locate(name: str, folder: Path) -> Path:

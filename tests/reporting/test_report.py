@@ -32,8 +32,8 @@ def test_the_answer_says_what_costs_what_to_change_and_whether_it_is_safe(tmp_pa
     ]
     fields = next(table for table in blocks(page, Table) if "writers" in table.header)
     assert [row[1:5] for row in fields.rows] == [
-        ("stats.sent", "thread 1", "thread 1", "50"),
-        ("stats.received", "thread 2", "thread 2", "50"),
+        ("stats.sent", "thread\xa01", "thread\xa01", "50"),
+        ("stats.received", "thread\xa02", "thread\xa02", "50"),
     ]
 
 
@@ -100,3 +100,14 @@ def test_every_chart_draws_offline_wide_and_narrow_and_names_show_as_typed(tmp_p
                 assert page.locator(".chart svg").count() >= charts
                 assert page.evaluate("document.documentElement.scrollWidth") <= width
                 assert all(text in page.inner_text("body") for text in texts)
+
+
+def test_stored_runs_are_shown_on_todays_machine_or_on_the_stored_one_if_its_file_is_gone(tmp_path):
+    trace, machine = neighbours(tmp_path / "t"), tmp_path / "mine.toml"
+    machine.write_text('base = "zen3"')
+    tracekit.replay(trace, ["pad"], [str(machine)])
+    machine.write_text('base = "zen3"\n[values]\nline = 128')
+    edited = tracekit.report(trace, None).markdown
+    machine.unlink()
+    assert "128-byte line" in edited
+    assert tracekit.report(trace, None).markdown == edited

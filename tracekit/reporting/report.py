@@ -27,7 +27,7 @@ from tracekit.runs.stored import stored_requests
 from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.database import open_database
 from tracekit.store.trace import MANIFEST
-from tracekit_replay.machine import Machine
+from tracekit_replay.machine import Machine, reloaded
 from tracekit_schemas.vocabulary import Blind
 
 SECTIONS = (what_ifs, hazards, findings, contended_lines, retries, flushes, source, measured, limits)
@@ -98,7 +98,7 @@ def _jobs(trace: AnyPath, policies: Sequence[str], specs: Sequence[str]) -> list
     else:
         # The details describe the first machine, so it should be one that the user has asked a what-if about.
         names = sorted(list(latest)[-MOST_MACHINES:], key=lambda name: not tried[name])
-        machines = [latest[name][0] for name in names]
+        machines = [reloaded(latest[name][0]) for name in names]
     return [
         job
         for machine in machines

@@ -88,8 +88,10 @@ def _remedy(evidence: Evidence, request: dict[str, Any] | None, *, writes_back: 
         return "Only seq_cst costs anything here: see whether acq_rel is enough.", "order=acq_rel"
     if request["op"] == "fence" and writes_back:
         return "If the data that it publishes bypasses the cache, waiting for it is enough.", "cheap-fence"
+    if request["scope"] == "system" and len(evidence.rows("SELECT DISTINCT device FROM launches")) > 1:
+        return "Several devices take part, so it may need its scope: hand over more data each time.", None
     if request["scope"] == "system":
-        return "If no other device or the host takes part, device scope is enough.", "scope=device"
+        return "Unless the host or a device that was not traced takes part, device scope is enough.", "scope=device"
     if request["scope"] == "device":
         return "If only one block takes part, block scope is enough.", "scope=block"
     return "See whether anything relies on this order.", "drop-fences" if request["op"] == "fence" else "order=relaxed"

@@ -25,7 +25,12 @@ def hazards(subject: Subject) -> Iterator[Section]:
 
 def _of_run(subject: Subject, run: Run, view: str, noun: str) -> list[Block]:
     query = run_rows(view, run) + ("" if run.policy == BASELINE else " AND added")
-    pairs = subject.rows(f"{query} ORDER BY accesses DESC, site, other_site, reason")
+    pairs = subject.rows(f"""
+        SELECT * REPLACE ((sum(accesses) OVER pair)::BIGINT AS accesses) {query}
+        WINDOW pair AS (PARTITION BY site, other_site, symbol)
+        QUALIFY row_number() OVER (pair ORDER BY {view}.accesses DESC, launch, other_launch, reason) = 1
+        ORDER BY accesses DESC, site, other_site, symbol
+    """)
     if not pairs:
         return []
     whose = "In the program as traced" if run.policy == BASELINE else f"Added by {run.policy}"

@@ -141,4 +141,4 @@ def _fields(subject: Subject, line: int, uses: str) -> Table:
 
 
 def _threads(numbers: list[int]) -> str:
-    return f"thread{'s' if len(numbers) > 1 else ''} {listing(map(str, numbers))}" if numbers else ""
+    return f"thread{'s' if len(numbers) > 1 else ''}\N{NO-BREAK SPACE}{listing(map(str, numbers))}" if numbers else ""

@@ -21,7 +21,8 @@ def source(subject: Subject) -> Iterator[Section]:
     query = f"SELECT site, cause, time_ns {subject.view('site_costs')} ORDER BY time_ns DESC"
     costs = subject.rows(f"""
         WITH costs AS (
-            SELECT site, sum(time_ns) AS time_ns, first(cause ORDER BY time_ns DESC, cause) AS cause
+            SELECT site, sum(time_ns) AS time_ns, first(cause ORDER BY time_ns DESC, cause) AS cause,
+                max(time_ns) < 0.9 * sum(time_ns) AS mixed
             FROM ({query}) GROUP BY site
         ), places AS (
             SELECT site, min(file) AS file, min(line) AS line FROM sites
@@ -52,6 +53,10 @@ def _file(subject: Subject, path: Path, costs: dict[int, dict[str, Any]]) -> lis
     quoted = textwrap.dedent("\n".join(text[number - 1] for number in numbers)).split("\n")
     for number, code in zip(numbers, quoted, strict=False):
         share = costs[number]["time_ns"] / subject.baseline.time_ns if number in costs else 0.0
-        note = f"{percent(share)} {CAUSES[costs[number]['cause']][0]}" if number in costs else ""
+        note = _note(costs[number], share) if number in costs else ""
         lines.append(SourceLine(number, code, share, note))
     return [Heading(path.name), Source(lines)] if lines else []
+
+
+def _note(cost: dict[str, Any], share: float) -> str:
+    return f"{percent(share)}{', most in' if cost['mixed'] else ''} {CAUSES[cost['cause']][0]}"
