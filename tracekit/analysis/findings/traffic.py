@@ -18,10 +18,13 @@ def memory_traffic(evidence: Evidence) -> Iterator[Finding]:
     for cost in costly_sites(evidence, *levels):
         what = _PLURALS.get(cost["op"], f"{cost['op']}s") + of_data("of", cost["symbols"])
         advice, policy = _remedy(evidence, cost)
+        level = (
+            "a cache behind another L3" if cost["cause"] == "link" and not evidence.on_gpu else _LEVELS[cost["cause"]]
+        )
         yield evidence.finding(
             cost["time_ns"],
             kind="traffic",
-            title=f"Memory: {what} at {place(cost['site'])} wait for {_LEVELS[cost['cause']]}",
+            title=f"Memory: {what} at {place(cost['site'])} wait for {level}",
             why=_figures(evidence, cost),
             advice=advice,
             try_policy=policy and at(policy, cost["site"]),
