@@ -51,6 +51,16 @@ def test_unpacking_stops_at_the_limit(tmp_path, monkeypatch):
         list(read_blocks(saved(tmp_path, gzip.compress(NUMBERS))))
 
 
+@pytest.mark.parametrize("name", ["gzip", "xz", "bzip2", "zstd"])
+def test_a_file_that_swells_is_refused_before_it_is_parsed(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "MAX_EXPANSION", 100)
+    path = saved(tmp_path, PACKERS[name](b"\n" * 3_000_000))
+    assert sum(map(len, read_blocks(path, size=1 << 20))) == 3_000_000
+    monkeypatch.setattr(limits, "FREELY_DECOMPRESSED_BYTES", 2_000_000)
+    with pytest.raises(TracekitError, match="more than 100 times its size"):
+        next(read_blocks(path, size=1 << 20))
+
+
 @pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("size", [7, 64, 1 << 20])
 def test_lines_keep_their_numbers_whatever_the_block_size(tmp_path, ending, size):

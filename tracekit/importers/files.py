@@ -47,27 +47,55 @@ def reading(paths: Sequence[Path]) -> AbstractContextManager[Advance]:
 
 def read_blocks(path: Path, advance: Advance | None = None, size: int = BLOCK_BYTES) -> Iterator[bytes]:
     """The content in blocks of `size` bytes; only the last is shorter. `advance` is given bytes of the file itself."""
-    with path.open("rb") as file, damage_reported(path):
-        start = file.peek(8)
-        stream = next((unpack(file) for magic, unpack in _DECOMPRESSORS.items() if start.startswith(magic)), file)
-        total = reported = 0
-        while block := stream.read(size):
-            total += len(block)
-            check_size(path, total)
-            if advance:
-                position = file.tell() if file.seekable() else total
-                advance(position - reported)
-                reported = position
-            yield block
+    reported, looked_ahead = 0, False
+    for block, packed, unpacked in _unpack(path, size):
+        if not looked_ahead and _swollen(packed, unpacked):
+            _look_ahead(path, unpacked)
+            looked_ahead = True
+        if advance:
+            advance(packed - reported)
+            reported = packed
+        yield block
 
 
 def read_head(path: Path) -> bytes:
-    return b"" if path.is_dir() else next(read_blocks(path, size=HEAD_BYTES), b"")
+    if path.is_dir():
+        return b""
+    return next((block for block, _, _ in _unpack(path, HEAD_BYTES)), b"")
 
 
-def check_size(path: Path, decompressed: int) -> None:
-    if decompressed > limits.MAX_DECOMPRESSED_BYTES:
+def check_size(path: Path, packed: int, unpacked: int) -> None:
+    if unpacked > limits.MAX_DECOMPRESSED_BYTES:
         raise TracekitError(f"{path} unpacks to more than {limits.MAX_DECOMPRESSED_BYTES:,} bytes, which is the limit")
+    if unpacked > limits.FREELY_DECOMPRESSED_BYTES and _swollen(packed, unpacked):
+        raise TracekitError(
+            f"{path} unpacks to more than {limits.MAX_EXPANSION:,} times its size, which is the limit past "
+            f"{limits.FREELY_DECOMPRESSED_BYTES:,} bytes. If it really is a trace, decompress it first"
+        )
+
+
+def _unpack(path: Path, size: int) -> Iterator[tuple[bytes, int, int]]:
+    """Each block, with the bytes read from the file and the bytes unpacked so far."""
+    with path.open("rb") as file, damage_reported(path):
+        start = file.peek(8)
+        stream = next((unpack(file) for magic, unpack in _DECOMPRESSORS.items() if start.startswith(magic)), file)
+        unpacked = 0
+        while block := stream.read(size):
+            unpacked += len(block)
+            packed = file.tell() if file.seekable() else unpacked
+            check_size(path, packed, unpacked)
+            yield block, packed, unpacked
+
+
+def _swollen(packed: int, unpacked: int) -> bool:
+    return unpacked > packed * limits.MAX_EXPANSION
+
+
+def _look_ahead(path: Path, reached: int) -> None:
+    """Unpacking alone meets the limit in a second or two, where parsing up to it can take minutes."""
+    for _, _, unpacked in _unpack(path, BLOCK_BYTES):
+        if unpacked > max(reached, limits.FREELY_DECOMPRESSED_BYTES):
+            return
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def _check_header(path: Path, first: np.void) -> None:
 
 def _unzip(path: Path, size: int, advance: Advance) -> Iterator[bytes]:
     with damage_reported(path), zipfile.ZipFile(path) as archive:
-        check_size(path, sum(member.file_size for member in archive.infolist()))
+        check_size(path, path.stat().st_size, sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
             with archive.open(member) as file:
                 while block := file.read(size):
