@@ -1,4 +1,7 @@
 import gzip
+import os
+import resource
+from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -92,6 +95,20 @@ def test_a_cas_is_a_loop_once_it_has_retried(tmp_path, monkeypatch, block_entrie
     ]
     assert stored.count_skipped("folded") == folded
     assert Blind.CAS_OUTCOMES not in stored.program.blind
+
+
+def test_threads_may_outnumber_the_soft_limit_on_open_files(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = len(os.listdir("/dev/fd")) + 20
+    files = [tmp_path / f"{number}.trace" for number in range(soft)]
+    for number, file in enumerate(files, 1):
+        file.write_bytes(Thread(number).run(0x10, MOV, 64).run(0x14, MOV, 72).run(0x18, MOV, 80).plain())
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, before[1]))
+    try:
+        with patch.object(read, "BLOCK_ENTRIES", 6), patch.object(read.decode, "OPEN_ROWS", 0):
+            assert imported(tmp_path, *files).counts() == {"load": 3 * soft}
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
 def test_a_spin_on_a_lock_stays_as_it_ran(tmp_path):

@@ -1,6 +1,7 @@
 """A folder of threads as one trace, interleaved by their timestamps."""
 
 import heapq
+import resource
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from tracekit_schemas.vocabulary import Blind, Form, Op, Order, Rmw, Severity
 
 BLOCK_ENTRIES = 1 << 17
 _ENTRIES_IN_MEMORY = 1 << 22
+_OTHER_OPEN_FILES = 256
 _SCHEDULES = ("cpu_schedule.bin", "serial_schedule.bin")
 _AARCH64, _X86_64, _HAS_ENCODINGS, _FILTERED = 0x8, 0x40, 0x200, 0x181  # bits of the file type
 _DECODERS = {_AARCH64: instructions.aarch64, _X86_64: instructions.x86_64}
@@ -38,6 +40,7 @@ def read(paths: Sequence[Path], writer: TraceWriter) -> None:
         raise TracekitError(
             f"{paths[0]} has no converted trace. Make trace/ from raw/ with: drrun -t drmemtrace -indir FOLDER"
         )
+    _allow_open_files(len(files))
     code = _Code(writer)
     threads, requests = addresses.Threads(writer), Lookup(code.request)
     block_entries = min(BLOCK_ENTRIES, max(_ENTRIES_IN_MEMORY // len(files), 1024))
@@ -60,6 +63,20 @@ def _listed(path: Path) -> list[Path]:
         return [path]
     folder = path / "trace" if (path / "trace").is_dir() else path
     return sorted(file for file in folder.iterdir() if file.is_file() and ".trace" in file.suffixes)
+
+
+def _allow_open_files(threads: int) -> None:
+    """The merge reads every thread's file at once, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = threads + _OTHER_OPEN_FILES
+    if soft == resource.RLIM_INFINITY or needed <= soft:
+        return
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    except ValueError as error:
+        raise TracekitError(
+            f"{threads:,} threads need {needed:,} open files, and the limit is {hard:,}: raise `ulimit -Hn`"
+        ) from error
 
 
 class _Code:
