@@ -85,3 +85,9 @@ def test_sql_prints_row_objects_and_names_a_mistake(cli):
     mistaken = cli("sql", "t", "from acesses")
     assert mistaken.status == 2
     assert "accesses" in mistaken.err
+
+
+def test_sql_prints_any_type_as_valid_json(cli):
+    hand_over("t")
+    query = """select interval 1 day as "a""b", '10'::bit as bits, 'inf'::double as high, ['nan'::double] as nans"""
+    assert cli("sql", "t", query, "--json").json == [{'a"b': "1 day", "bits": "10", "high": None, "nans": [None]}]

@@ -1,11 +1,16 @@
 """A user's own query."""
 
+import re
+
 import polars as pl
 
 from tracekit.queries import view_files
 from tracekit.store import AnyPath
 from tracekit.store.database import open_database
 from tracekit_schemas.errors import TracekitError
+
+# Polars refuses these, or shows their bytes.
+_FOREIGN_TYPE = re.compile(r"\b(INTERVAL|UNION|BIT|BIGNUM|VARIANT|WITH TIME ZONE)\b")
 
 
 def sql(trace: AnyPath, query: str, *, limit: int | None = None) -> pl.DataFrame:
@@ -17,10 +22,18 @@ def sql(trace: AnyPath, query: str, *, limit: int | None = None) -> pl.DataFrame
         result = database.connection.sql(query)
         if result is None:
             return pl.DataFrame()
+        if any(_FOREIGN_TYPE.search(str(kind)) for kind in result.types):
+            columns = enumerate(zip(result.columns, result.types, strict=True), 1)
+            result = result.project(", ".join(_readable(place, name, str(kind)) for place, (name, kind) in columns))
         table: pl.DataFrame = (result if limit is None else result.limit(limit)).pl()
     # DuckDB sums integers into 128 bits, which arrive as decimals.
     wide = [name for name, dtype in table.schema.items() if isinstance(dtype, pl.Decimal)]
     return table.with_columns(_plain_number(table[name]) for name in wide)
+
+
+def _readable(place: int, name: str, kind: str) -> str:
+    alias = name.replace('"', '""')
+    return f'#{place}{"::VARCHAR" if _FOREIGN_TYPE.search(kind) else ""} AS "{alias}"'
 
 
 def _plain_number(column: pl.Series) -> pl.Series:

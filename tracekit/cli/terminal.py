@@ -29,7 +29,9 @@ def note(text: str) -> None:
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(result, indent=1, default=_plain))
+    """JSON has no infinity or NaN, so they become null."""
+    finite = json.loads(json.dumps(result, default=_plain), parse_constant=lambda _name: None)
+    print(json.dumps(finite, indent=1))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]], right: Collection[str] = ()) -> None:

@@ -24,7 +24,7 @@ def sql(
     trace = arguments[0] if len(arguments) == 2 else DEFAULT_TRACE
     table = tracekit.sql(trace, arguments[-1], limit=None if as_json else SHOWN_ROWS + 1)
     if as_json:
-        print_json(table.fill_nan(None))
+        print_json(table)
     elif table.width:
         # A source line is 32 bits wide, and a cache line's address 64.
         in_hex = [name in (*_ADDRESSES, "line") and str(dtype) == "UInt64" for name, dtype in table.schema.items()]
