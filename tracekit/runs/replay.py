@@ -1,5 +1,6 @@
 """The baseline beside each policy, on each machine."""
 
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -91,15 +92,21 @@ def plan_jobs(
 def run_jobs(wanted: Sequence[Job], *, jobs: int | None, cluster: str | None) -> list[Run]:
     """Each job's baseline comes before it in `wanted`. A run is stored as soon as it and its baseline are done."""
     for trace in dict.fromkeys(job.trace for job in wanted):
-        refresh_database(trace)
+        if _is_writable(trace):
+            refresh_database(trace)
     results: dict[str, tuple[Timed, Checked | None]] = {}
     missing = []
     for job in wanted:
         timed, checked = stored_timing(job), stored_check(job)
         if timed and (checked or not job.check):
             results[job.key] = timed, checked
-        else:
+        elif _is_writable(job.trace):
             missing.append(job)
+        else:
+            raise TracekitError(
+                f"{job.trace} is read-only, and the run of {job.policy} on {job.machine.name} must be stored in it: "
+                "use a copy that you can write to"
+            )
     tasks = [partial(compute, job, engine_version()) for job in missing]
     waiting: dict[int, Outcome] = {}
     with closing(run_tasks("replaying", tasks, jobs, cluster)) as outcomes:
@@ -110,6 +117,10 @@ def run_jobs(wanted: Sequence[Job], *, jobs: int | None, cluster: str | None) ->
                 if job.policy == BASELINE or job.baseline.key in results:
                     results[job.key] = _store(job, waiting.pop(index), results.get(job.baseline.key))
     return [_run(job, *results[job.key], results[job.baseline.key][0]) for job in wanted]
+
+
+def _is_writable(trace: Path) -> bool:
+    return os.access(trace, os.W_OK)
 
 
 def _store(job: Job, outcome: Outcome, baseline: tuple[Timed, Checked | None] | None) -> tuple[Timed, Checked | None]:

@@ -32,7 +32,10 @@ def staging_folder(beside: Path) -> Iterator[Path]:
         for abandoned in beside.parent.glob(f"{_STAGING}*"):
             with suppress(OSError), locked(abandoned, wait=False):
                 shutil.rmtree(abandoned)
-        (holder / "new").mkdir(parents=True)
+        try:
+            (holder / "new").mkdir(parents=True)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write in this folder: {error.strerror}", str(beside.parent)) from error
         claim = os.open(holder, os.O_RDONLY)
         fcntl.flock(claim, fcntl.LOCK_EX)
     try:

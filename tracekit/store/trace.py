@@ -1,6 +1,7 @@
 """A stored trace."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
     if not path.exists():
         raise TracekitError(f"no trace at {path}: make one with `tracekit ingest`, `emulate` or `record`")
     if not is_trace(path):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (path / MANIFEST).read_bytes()  # a trace that may not be read is reported as that
         raise TracekitError(f"{path} is not a tracekit trace: if a profiler wrote it, run `tracekit ingest` on it")
     manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
     if manifest.get("version") != FORMAT_VERSION:
