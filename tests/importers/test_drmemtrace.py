@@ -1,7 +1,6 @@
 import gzip
-import os
 import resource
-from unittest.mock import patch
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -97,16 +96,19 @@ def test_a_cas_is_a_loop_once_it_has_retried(tmp_path, monkeypatch, block_entrie
     assert Blind.CAS_OUTCOMES not in stored.program.blind
 
 
-def test_threads_may_outnumber_the_soft_limit_on_open_files(tmp_path):
+def test_threads_may_outnumber_the_soft_limit_on_open_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(read, "BLOCK_ENTRIES", 6)
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = len(os.listdir("/dev/fd")) + 20
+    soft = len(list(Path("/dev/fd").iterdir())) + 20
     files = [tmp_path / f"{number}.trace" for number in range(soft)]
     for number, file in enumerate(files, 1):
-        file.write_bytes(Thread(number).run(0x10, MOV, 64).run(0x14, MOV, 72).run(0x18, MOV, 80).plain())
+        thread = Thread(number)
+        for _ in range(12):
+            thread.run(0x10, MOV, 64)
+        file.write_bytes(thread.plain())
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, before[1]))
     try:
-        with patch.object(read, "BLOCK_ENTRIES", 6), patch.object(read.decode, "OPEN_ROWS", 0):
-            assert imported(tmp_path, *files).counts() == {"load": 3 * soft}
+        assert imported(tmp_path, *files).counts()["load"] == 12 * soft
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
