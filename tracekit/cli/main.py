@@ -3,7 +3,10 @@
 import atexit
 import gc
 import logging
+import os
 import sys
+import threading
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,6 +18,9 @@ from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
     import typer
+
+_PIPE_CLOSED = 141  # as a shell reports SIGPIPE
+_GRACE_SECONDS = 1
 
 
 class _Notes(logging.Handler):
@@ -33,13 +39,41 @@ def load_app() -> "typer.Typer":
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is not None:
+        _run(arguments)
+        return
+    try:
+        try:
+            _run(sys.argv[1:])
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(_PIPE_CLOSED)
+    except SystemExit as stop:
+        # Typer's status for a closed pipe is 1, which here means a race.
+        if isinstance(stop.__context__, BrokenPipeError):
+            os._exit(_PIPE_CLOSED)
+        if stop.code and _threads_linger():
+            os._exit(stop.code if isinstance(stop.code, int) else 1)
+        raise
+
+
+def _threads_linger() -> bool:
+    """A run stops at its next report of progress, but the compiler makes none, and Python would wait for it."""
+    others = [thread for thread in threading.enumerate() if not thread.daemon and thread != threading.current_thread()]
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for thread in others:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return any(thread.is_alive() for thread in others)
+
+
+def _run(words: list[str]) -> None:
     # The libraries make half a million lasting objects, and searching them for cycles would take a third of the start.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     logger = logging.getLogger("tracekit")
     logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)
-    words = sys.argv[1:] if arguments is None else arguments
     try:
         if words[:1] in (["cc"], ["c++"]):
             # A build runs these hundreds of times, and loading the other commands would take most of each run.
