@@ -132,6 +132,7 @@ class Blind(StrEnum):
     SIZES = "sizes"
     SAMPLED = "sampled"
     DROPPED = "dropped"  # a cap, a filter, a crash or a missing file left events out
+    LIBRARIES = "libraries"  # accesses within code that the program calls
 
 
 class Severity(StrEnum):

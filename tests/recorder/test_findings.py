@@ -98,17 +98,20 @@ def test_writing_under_a_read_lock_is_a_race_even_if_the_readers_never_overlap(t
         """#include <pthread.h>
         #include <unistd.h>
         pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
-        long hits;
+        long hits, step;
         void *look_up(void *delay) {
             usleep((long)delay);
             pthread_rwlock_rdlock(&lock);
-            hits++;
+            hits += step;
             pthread_rwlock_unlock(&lock);
             return 0;
         }
         int main(void) {
             pthread_t thread;
             pthread_create(&thread, 0, look_up, (void *)20000);
+            pthread_rwlock_wrlock(&lock);
+            step = 1;
+            pthread_rwlock_unlock(&lock);
             look_up(0);
             return pthread_join(thread, 0);
         }""",
@@ -117,6 +120,35 @@ def test_writing_under_a_read_lock_is_a_race_even_if_the_readers_never_overlap(t
     trace = tracekit.record(program, tmp_path / "trace")
     assert tracekit.replay(trace)[0].verdict == "race"
     assert set(tracekit.sql(trace, "select symbol from races")["symbol"]) == {"hits"}
+    assert "only for reading" in tracekit.check(trace).races["reason"][0]
+
+
+def test_a_spin_unlock_is_no_store_fence_and_safe_names_the_calls_that_were_not_seen(tmp_path):
+    program = build_text(
+        """#include <immintrin.h>
+        #include <pthread.h>
+        #include <stdio.h>
+        pthread_spinlock_t lock;
+        int total;
+        char text[32];
+        void *add(void *name) {
+            snprintf(text, sizeof text, "%p", name);
+            pthread_spin_lock(&lock);
+            _mm_stream_si32(&total, total + 1);
+            pthread_spin_unlock(&lock);
+            return 0;
+        }
+        int main(void) {
+            pthread_t threads[2];
+            pthread_spin_init(&lock, 0);
+            for (int i = 0; i < 2; i++) pthread_create(threads + i, 0, add, threads + i);
+            return pthread_join(threads[0], 0) + pthread_join(threads[1], 0);
+        }""",
+        tmp_path,
+    )
+    (run,) = tracekit.replay(tracekit.record(program, tmp_path / "trace"))
+    assert (run.verdict, run.visibility) == ("safe", "stale")
+    assert "A race would be missed in what is not recorded: snprintf." in run.caveats
 
 
 def test_slots_in_a_vector_are_false_sharing(recorded):

@@ -153,6 +153,8 @@ def _run(job: Job, timed: Timed, checked: Checked | None, baseline: Timed) -> Ru
     speedup = baseline.time_ns / timed.time_ns if timed.time_ns else 1.0
     blind = read_manifest(job.trace)["blind"]
     caveats = [*timed.caveats, *safety.caveats, *(blind[what] for what in _AFFECTS_TIMING if what in blind)]
+    if Blind.LIBRARIES in blind and safety.verdict == "safe":
+        caveats.append(blind[Blind.LIBRARIES])
     if Blind.INSTRUCTIONS in blind:
         caveats.append(MEMORY_ALONE)
     if job.machine.calibration != "measured":

@@ -45,6 +45,9 @@ class Faults:
 
     def of_handover(self, handover: Handover, scope: Scope) -> list[Fault]:
         faults = [*self._of_side(handover.sender, _SENDER, scope), *self._of_side(handover.receiver, _RECEIVER, scope)]
+        if self._meanings["as_reader"][[handover.sender.flag.request, handover.receiver.flag.request]].all():
+            words = f"the lock at {self._sites[handover.receiver.flag.request]} is only for reading"
+            faults.append(Fault(Missing.SYNCHRONISATION, f"{words}, and readers do not keep each other out"))
         if handover.overwrite is not None:
             words = f"{self._name(handover.overwrite)} overwrites the flag, which ends its release sequence"
             faults.append(Fault(Missing.RELEASE_SEQUENCE, words))

@@ -13,7 +13,7 @@ from tracekit_replay.lowering.steps import Access, Step
 from tracekit_replay.machine import Machine
 from tracekit_replay.program import Program
 from tracekit_schemas.events import Array
-from tracekit_schemas.vocabulary import ACCESSES, Op, Order, Scope, Space
+from tracekit_schemas.vocabulary import ACCESSES, Op, Order, Role, Scope, Space
 
 # How far a write has come: it is issued, its block can see it, it is in L2 (or past it, if it writes through), or any
 # device can see it.
@@ -33,6 +33,7 @@ MEANING = np.dtype(
         ("perhaps_strong", "?"),  # where the trace cannot tell, it is checked as plain
         ("releases", "?"),
         ("acquires", "?"),
+        ("as_reader", "?"),  # takes or gives back a lock for reading
         ("signals", "?"),  # a write that can be a flag
         ("observes", "?"),  # a read of one, which the thread can act on
         ("synchronises", "?"),
@@ -79,6 +80,7 @@ def meanings_of(program: Program, machine: Machine, widest: int) -> Array:
         strong=strong,
         releases=(writes | fences) & order.is_in(RELEASING),
         acquires=acquires,
+        as_reader=pl.col("role").is_in([Role.LOCK_SHARED, Role.UNLOCK_SHARED]),
         signals=writes & strong,
         observes=reads & strong & returns,
         synchronises=strong | op.is_in([Op.STORE_FENCE, Op.BARRIER, Op.WARP_BARRIER, Op.DRAIN, Op.SPAWN, Op.JOIN]),

@@ -18,6 +18,7 @@ from tracekit_replay.checker.state import (
     KNOWN,
     PENDING,
     RELEASED,
+    RELEASED_BY_READERS,
     WRITE,
     WRITER,
     State,
@@ -115,11 +116,13 @@ def _read(state: State, meaning: Any, flag: int) -> None:
         if sheets[flag, stage]:
             sheets[control.unit, stage] = join(clocks, sheets[control.unit, stage], sheets[flag, stage])
     for scope in range((meaning.scope + 1) * _matches(state, meaning, flag)):
-        released = wide(sheets[flag, RELEASED + scope])
-        if scope < state.layout.widest:
-            released = known(clocks, released, _domain(state, scope))
         column = KNOWN if meaning.acquires else PENDING + scope
-        sheets[control.sheet, column] = join(clocks, sheets[control.sheet, column], released)
+        # Readers may hold a lock together, so one that happens to follow another is not ordered after it.
+        for source in range(1 if meaning.as_reader else 2):
+            released = wide(sheets[flag, (RELEASED_BY_READERS if source else RELEASED) + scope])
+            if scope < state.layout.widest:
+                released = known(clocks, released, _domain(state, scope))
+            sheets[control.sheet, column] = join(clocks, sheets[control.sheet, column], released)
 
 
 @inlined
@@ -134,28 +137,30 @@ def _write(state: State, meaning: Any, flag: int, cell: int, start: int) -> int:
             return 0
         flag = _new_flag(state, cell, start, touched)
     elif not _matches(state, meaning, flag):
-        sheets[flag, RELEASED] = sheets[flag, RELEASED + 1] = sheets[flag, RELEASED + 2] = 0
+        for column in range(RELEASED, WRITER):
+            sheets[flag, column] = 0
     sheets[flag, WRITER], sheets[flag, WRITE] = control.first, control.request
     for stage in range(ISSUED, (FLUSHED + 1) * control.machine):
         sheets[flag, stage] = join(clocks, sheets[flag, stage], vouched(state, control.unit, control.lane, stage))
     for scope in range((meaning.scope + 1) * publishes):
         if control.scopes >> scope & 1:
-            _release(state, flag, scope, meaning.releases)
+            _release(state, flag, scope, meaning)
     return flag
 
 
 @inlined
-def _release(state: State, flag: int, scope: int, itself: bool) -> None:
+def _release(state: State, flag: int, scope: int, meaning: Any) -> None:
     control, sheets, clocks = state.control[0], state.sheets, state.clocks
+    itself, column = meaning.releases, (RELEASED_BY_READERS if meaning.as_reader else RELEASED) + scope
     clock = sheets[control.sheet, KNOWN if itself else FENCED + scope]
     time = control.time if itself else wide(sheets[control.sheet, FENCED_AT + scope])
-    released = earlier = wide(sheets[flag, RELEASED + scope])
+    released = earlier = wide(sheets[flag, column])
     if scope < state.layout.widest:
         earlier = known(clocks, released, _domain(state, scope))
     clock = learn(clocks, join(clocks, earlier, clock), control.first + control.lane, time)
     if scope < state.layout.widest:
         clock = replace_leaf(clocks, released, _domain(state, scope), clock) if clock != earlier else released
-    sheets[flag, RELEASED + scope] = clock
+    sheets[flag, column] = clock
 
 
 @inlined

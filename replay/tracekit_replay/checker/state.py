@@ -26,8 +26,8 @@ COMMON = FLUSHED + PAST_L2 + 1  # the columns so far pass through a barrier
 FENCED, FENCED_AT, PENDING = COMMON, COMMON + 3, COMMON + 6
 OWN = COMMON + 8  # plus a stage: the time up to which the lane's own writes have reached it
 COLUMNS = OWN + FLUSHED + 1
-# A flag's: by scope what was released through it, and its last write.
-RELEASED, WRITER, WRITE = COMMON, COMMON + 3, COMMON + 4
+# A flag's: by scope what was released through it, and apart from that by a lock's readers; then its last write.
+RELEASED, RELEASED_BY_READERS, WRITER, WRITE = COMMON, COMMON + 3, COMMON + 6, COMMON + 7
 # A barrier's, or a launch's.
 MEMBERS, ENDED = COMMON, COMMON + 1
 

@@ -22,6 +22,13 @@ _UNFOLLOWED_CALLS = {
     "OpenMP doacross loops, teams or cancellation": re.compile(r"GOMP_(doacross|teams|target|cancel|parallel_red).*"),
     "LLVM's OpenMP runtime (build with gcc instead)": re.compile(r"__kmpc_fork_call"),
 }
+# What the C and C++ libraries do to their caller's memory, out of line. Formatting for output is left out as noise.
+_UNSEEN_C_CALL = re.compile(
+    r"(?:__(?:isoc\d+_)?)?((?:str|stp|wcs)(?:n?(?:cpy|cat|len|dup|(?:case)?cmp)|r?chr|str|tok(?:_r)?|sep)"
+    r"|w?mem(?:cmp|r?chr|mem|pcpy)|v?sn?printf|v?[sf]?scanf|qsort(?:_r)?|fgets|getline|getdelim"
+    r"|[fp]?(?:read|write)v?|(?:recv|send)(?:from|to|msg)?|mem(?:cpy|move|set)(?=_chk))(?:64)?(?:_chk)?"
+)
+_UNSEEN_CXX_CALLS = {"basic_string": "std::string", "_Rb_tree": "std::map or set", "_List_node_base": "std::list"}
 _REPORTED_INTRINSIC = re.compile(r"_mm\d*_stream")
 _INSTRUMENTED_FILE = ("_sub_I_00099", "_GLOBAL__sub_I_00099", "tsan.module_ctor")  # the constructor that each gets
 _USERS_SOURCE = re.compile(r"(?!(crt.*|.*stuff|init|libgcc2|abi-note|static-reloc|cpuinfo)\.c).*\.(c|cc|cpp|cxx|C)")
@@ -49,6 +56,15 @@ def declare_blind_spots(capture: Capture, idioms: Idioms, code: Code, builder: P
     dark = [module.mapping.path.name for module in code.modules if not _is_followed(module)] + sources
     what = f"files not built with tracekit cc, whose accesses are unseen ({_listing(dark).removesuffix('.')})"
     builder.skip(what, len(dark), Severity.NOTICE)
+    if capture.threads > 1 and (unseen := dark + _unseen_calls(code)):
+        builder.cannot_see(Blind.LIBRARIES, f"A race would be missed in what is not recorded: {_listing(unseen)}")
+
+
+def _unseen_calls(code: Code) -> list[str]:
+    imports = {name for module in code.instrumented for name in module.elf.imports}
+    functions = {match[1] for name in imports if (match := _UNSEEN_C_CALL.fullmatch(name))}
+    classes = [name for part, name in _UNSEEN_CXX_CALLS.items() if any(part in symbol for symbol in imports)]
+    return sorted(functions) + classes
 
 
 def _listing(names: list[str]) -> str:

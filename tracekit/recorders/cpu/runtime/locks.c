@@ -17,33 +17,27 @@ void log_call(uint64_t pc, struct what what, const volatile void *addr) {
     leave(thread);
 }
 
-/* Readers do not order each other. So one acquires only when a writer has been there, or else a write made under a
- * read lock would look safe. */
-static bool follows_writer(struct thread *thread, const volatile void *lock) {
-    uint32_t before = 0, now = __atomic_load_n(&stripe_of(lock)->write_locks, __ATOMIC_RELAXED);
-    forget(&thread->read, (uint64_t)lock, &before);
-    remember(&thread->read, (uint64_t)lock, now);
-    return now != before;
-}
-
 void log_lock(uint64_t pc, const volatile void *lock, unsigned role) {
     struct thread *thread = enter_library();
     if (!thread) return;
-    unsigned order = role == ROLE_LOCK || follows_writer(thread, lock) ? ORDER_ACQUIRE : ORDER_RELAXED;
-    if (!emit_in_turn(thread, program_pc(thread, pc), WORD(OP_CAS, order, .role = role), lock))
+    if (!emit_in_turn(thread, program_pc(thread, pc), WORD(OP_CAS, ORDER_ACQUIRE, .role = role), lock))
         remember(&thread->unlogged, (uint64_t)lock, 0);
     leave(thread);
 }
 
 /* A filter keeps an unlock exactly if it kept the lock. */
-void log_unlock(uint64_t pc, const volatile void *lock, unsigned role) {
+static void log_release(uint64_t pc, const volatile void *lock, struct what what) {
     struct thread *thread = enter_library();
     if (!thread) return;
     if (forget(&thread->unlogged, (uint64_t)lock, NULL))
         thread->tally->filtered++;
     else
-        emit_in_turn(thread, program_pc(thread, pc), WORD(OP_ATOMIC, ORDER_RELEASE, RMW_EXCHANGE, role), lock);
+        emit_in_turn(thread, program_pc(thread, pc), what, lock);
     leave(thread);
+}
+
+void log_unlock(uint64_t pc, const volatile void *lock, unsigned role) {
+    log_release(pc, lock, WORD(OP_ATOMIC, ORDER_RELEASE, RMW_EXCHANGE, role));
 }
 
 void log_barrier(uint64_t pc, const void *barrier, unsigned count) {
@@ -90,15 +84,14 @@ RWLOCKS(wrlock, ROLE_LOCK)
 MUTEX_UNLOCK(pthread_mutex_unlock, pthread_mutex_t)
 MUTEX_UNLOCK(mtx_unlock, mtx_t)
 
+/* This one is an ordinary store, so unlike the others it does not wait for streaming stores. */
 EXPORT int pthread_spin_unlock(pthread_spinlock_t *lock) {
-    log_unlock(CALLER, lock, ROLE_UNLOCK);
+    log_release(CALLER, lock, WORD(OP_STORE, ORDER_RELEASE, .role = ROLE_UNLOCK));
     return REAL(pthread_spin_unlock)(lock);
 }
 
 EXPORT int pthread_rwlock_unlock(pthread_rwlock_t *lock) {
-    bool wrote = lock->__data.__cur_writer;
-    if (wrote) __atomic_fetch_add(&stripe_of(lock)->write_locks, 1, __ATOMIC_RELAXED);
-    log_unlock(CALLER, lock, wrote ? ROLE_UNLOCK : ROLE_UNLOCK_SHARED);
+    log_unlock(CALLER, lock, lock->__data.__cur_writer ? ROLE_UNLOCK : ROLE_UNLOCK_SHARED);
     return REAL(pthread_rwlock_unlock)(lock);
 }
 

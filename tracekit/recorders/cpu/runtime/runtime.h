@@ -68,7 +68,6 @@ struct thread {
     uint64_t streams_next;
     struct locks taken;    /* words that may be spin locks, each with the point that took it */
     struct locks unlogged; /* locks that a filter dropped */
-    struct locks read;     /* reader-writer locks, each with its `write_locks` when last read */
     void *(*start)(void *);
     void *argument;
     uint64_t spawned_at;
@@ -85,7 +84,6 @@ struct thread {
 /* Strong accesses to an address take turns with their stamps, so that row order is the true order for each flag. */
 struct __attribute__((aligned(64))) stripe {
     int lock, waiters;
-    uint32_t write_locks; /* how often a reader-writer lock here was taken for writing */
     uint64_t stamp;
 };
 
