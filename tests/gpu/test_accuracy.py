@@ -1,7 +1,7 @@
 """A quick guard on the figures of `make accuracy`. Expected values are the H100's."""
 
 import dataclasses
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -26,9 +26,10 @@ QUICK = [
 @cache
 def model(name, policy=None):
     program, machine = program_of(CASES[name]), load_machine("h100")
-    if policy:
-        program = apply_policy(policy, program, machine, None).program
-    return modelled(simulate_gpu(program, machine))
+    baseline = partial(simulate_gpu, program, machine)
+    return modelled(
+        simulate_gpu(apply_policy(policy, program, machine, baseline).program, machine) if policy else baseline()
+    )
 
 
 def test_the_quick_cases_meet_the_targets():
