@@ -105,3 +105,12 @@ def test_a_single_cas_has_the_outcome_that_was_recorded():
     effects = script.run()
     assert effects.tables["cas"].rows() == [(failed, 6, 6, 6), (won, 3, 0, 3)]
     assert effects.tables["cas_histogram"].rows() == [(won, 1, 3)]
+
+
+def test_loops_jammed_behind_cache_operations_keep_their_counts_and_that_queues_time():
+    script = Script(200)
+    loop = {"form": Form.LOOP, "order": Order.SEQ_CST, "scope": Scope.SYSTEM}
+    script.do(np.arange(200), Op.ATOMIC, 128 * np.arange(200), lanes=32, stride=0, **loop)
+    effects = script.run("l2_flush_queue_ns=2000", "mi250x")
+    assert counts(effects, "cas_attempts", "l2_writebacks", "l2_invalidates") == (200 * 528, 200 * 32, 200 * 32)
+    assert effects.time_ns == pytest.approx(2 * 200 * 32 * 2000, rel=0.01)

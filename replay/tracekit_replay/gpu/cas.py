@@ -18,7 +18,7 @@ from tracekit_schemas.vocabulary import Op, Space
 
 LAST_ATTEMPT = 1024  # the histogram counts later wins here
 WIN_COLUMNS = LAST_ATTEMPT + 2
-_BATCHES = 16
+_BATCHES = _JAMMED_BATCH = 16
 _RELOADS, _GLOBAL, _CAS = int(Access.RELOADS), int(Space.GLOBAL), int(Op.CAS)
 
 
@@ -64,8 +64,12 @@ def join_contest(trip: Any, counts: Array, requests: Array, atomics: Atomics, nu
 
 
 @step
-def end_round(requests: Array, atomics: Atomics, number: Any) -> bool:
-    """Whether any lane goes round again. Past a warp's width, rounds go in batches, or the work would be quadratic."""
+def end_round(requests: Array, atomics: Atomics, number: Any, jammed: bool) -> bool:
+    """Whether any lane goes round again.
+
+    Past a warp's width, rounds go in batches, or the work would be quadratic. So they do when `jammed` behind other
+    warps' cache operations, where the time is that queue's in whatever order it is served.
+    """
     loop = atomics.loops[number]
     following = loop.round + loop.repeat
     for index in range(number * MAX_LANES, number * MAX_LANES + loop.groups):
@@ -77,8 +81,8 @@ def end_round(requests: Array, atomics: Atomics, number: Any) -> bool:
     if following > loop.rounds:
         loop.next_free, atomics.pools.free_loop = atomics.pools.free_loop, number
         return False
-    if loop.rounds > MAX_LANES:
-        loop.repeat = min(loop.rounds // _BATCHES, loop.rounds + 1 - following)
+    batch = max(loop.rounds // _BATCHES if loop.rounds > MAX_LANES else 1, _JAMMED_BATCH if jammed else 1)
+    loop.repeat = min(batch, loop.rounds + 1 - following)
     return True
 
 

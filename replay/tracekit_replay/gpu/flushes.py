@@ -14,6 +14,8 @@ from tracekit_replay.gpu.state import FLUSHES, L2_QUEUES, Hierarchy
 from tracekit_replay.gpu.trip import occupy, set_out
 from tracekit_replay.jit import inlined, step
 
+_JAM = 200
+
 
 @inlined
 def write_back_l2(memory: Hierarchy, request: Any) -> Any:
@@ -44,6 +46,14 @@ def invalidate_l1(memory: Hierarchy, request: Any) -> Any:
     count(memory.counts, trip, request, codes.L1_INVALIDATES, trip.repeat)
     mark(memory.timeline, trip, INVALIDATES)
     return trip.now + memory.spec.l1_invalidate_ns * trip.repeat
+
+
+@inlined
+def is_jammed(memory: Hierarchy) -> bool:
+    """Whether an operation on this L2 would spend nearly all of its time in the queue."""
+    spec, trip = memory.spec, memory.trip
+    backlog = memory.queues[spec.l2_queues + trip.l2 * L2_QUEUES + FLUSHES].free - trip.now
+    return bool(backlog > _JAM * (spec.l2_flush_ns + spec.dram_latency_ns))
 
 
 @step

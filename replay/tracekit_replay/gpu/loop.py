@@ -8,7 +8,7 @@ from tracekit_replay.gpu import codes
 from tracekit_replay.gpu.access import CAS, LOAD
 from tracekit_replay.gpu.backpressure import block_until, starved_until
 from tracekit_replay.gpu.cas import end_round, take_loop
-from tracekit_replay.gpu.flushes import begin_launch
+from tracekit_replay.gpu.flushes import begin_launch, is_jammed
 from tracekit_replay.gpu.issue import await_loads, lead_up
 from tracekit_replay.gpu.ledger import charge, close_account, note_barrier, settle_until, turn_to
 from tracekit_replay.gpu.lookahead import warm_next_warps
@@ -152,7 +152,7 @@ def _execute(
             clock, visible = make_access(memory, lanes, atomics, ledger, warp, rows, cursor)
         warp.phase += 2 if warp.phase == _ACCESS and not request.after else 1
         if warp.phase == _DONE and warp.loop:
-            if end_round(lanes.requests, atomics, np.int64(warp.loop)):
+            if end_round(lanes.requests, atomics, np.int64(warp.loop), is_jammed(memory)):
                 warp.phase = _RELOAD if request.access & _RELOADS else _BEFORE
                 break
             warp.loop = 0
