@@ -68,3 +68,10 @@ def test_what_matches(paper, where, expected):
 def test_no_match_is_an_error(paper, where, message):
     with pytest.raises(TracekitError, match=message):
         paper.under(f"nt-stores@{where}")
+
+
+def test_a_site_may_begin_like_a_kernel_term(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("op,addr,site\nload,0,kernel:LDG.E\nstore,64,kernel:STG.E\n")
+    cli("ingest", "t.csv", "--no-analyze")
+    explained = cli("explain", "--site", "kernel:LDG.E")
+    assert (explained.status, "kernel:LDG.E" in explained.out, "STG" in explained.out) == (0, True, False)

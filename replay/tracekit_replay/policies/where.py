@@ -86,7 +86,9 @@ class _Names:
         if not name:
             return None
         if kind:
-            return self._find(name, self._kernels if kind == "kernel" else self._callers)
+            # A site can begin that way too: NVBit's are KERNEL:OPCODE, and many a kernel is called `kernel`.
+            functions = self._kernels if kind == "kernel" else self._callers
+            return self._find(name, functions) or self._find(term, self._sites)
         without_path = re.sub(r".*[/\\](?=[^/\\]+:\d+$)", "", term)
         return (
             self._find(term, self._sites, self._symbols)
