@@ -2,7 +2,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 READY := .venv/ready
 
-.PHONY: bench accuracy test demo lint test-bounds
+.PHONY: bench accuracy test demo lint test-bounds compile-cpu compile-gpu
 
 $(INSTALLED): pyproject.toml
 	python3 -m venv .venv
@@ -20,13 +20,20 @@ demo: $(INSTALLED)
 	$(BIN)/tracekit replay build/demo --policy pad
 	$(BIN)/tracekit report build/demo -o "$(CURDIR)/build/demo.html" --force
 
+# Each test worker would otherwise compile the engines and the checker for itself.
+compile-cpu: $(READY)
+	$(BIN)/tracekit sweep lock-stripes --set iterations=2 --no-check > /dev/null
+compile-gpu: $(READY)
+	$(BIN)/tracekit sweep warp-put --set groups=1 > /dev/null
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+test: $(READY)
+	$(MAKE) --jobs 3 lint compile-cpu compile-gpu
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Compiled code checks no bounds, so this run is the one that would notice a stray index.
 test-bounds: $(READY)

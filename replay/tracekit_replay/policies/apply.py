@@ -59,7 +59,7 @@ def _plan(term: Term, program: Program, machine: Machine, sharing: Callable[[], 
     caveats = [f"{term}: {caveat}." for caveat in plan.caveats]
     if not plan.edits and _issues_the_same(selected, plan.applied_to(selected), machine):
         reordered = plan.requests is not None and not plan.requests[_ORDERING].equals(selected.requests[_ORDERING])
-        but = ", though it can change the memory model's verdict" if reordered else ""
+        but = ", though it can change both verdicts" if reordered else ""
         caveats.append(f"{term} means nothing on {machine.name}: its caches and fences do as they did{but}.")
     unproven = plan.unproven and f"{term}{UNPROVEN}{plan.unproven}."
     return selection.plan.then(replace(plan, caveats=tuple(caveats), unproven=unproven))
