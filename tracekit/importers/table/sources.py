@@ -141,7 +141,9 @@ def _parquet(path: Path, writer: TraceWriter, advance: Advance) -> Iterator[Batc
                 raise TracekitError(f"{path}: column '{name}' is {schema.field(name).type}, not numbers or text")
         labels = [name for name in known if known[name] not in ("addr", "instr")]
         file = pq.ParquetFile(source, read_dictionary=labels, page_checksum_verification=True, pre_buffer=False)
-        check_size(path, sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)))
+        unpacked = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+        # A regular kernel's columns do shrink a thousandfold, so only the limit on the total applies.
+        check_size(path, unpacked, unpacked)
         _count_ignored(writer, others, file.metadata.num_rows)
         done = 0
         for batch in file.iter_batches(PARQUET_BATCH_ROWS, columns=list(known), use_threads=False):
