@@ -10,10 +10,10 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 # pycachesim is built from C. Without a compiler, the tests that use it skip.
-$(READY): $(INSTALLED)
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	-$(BIN)/pip install --quiet --editable ".[oracle]"
-	touch $@
+$(READY): pyproject.toml
+	python3 -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev,oracle]" || $(BIN)/pip install --quiet --editable ".[dev]"
+	touch $(INSTALLED) $@
 
 demo: $(INSTALLED)
 	$(BIN)/tracekit ingest fixtures/lackey/counters-sched.log.xz -o build/demo --force

@@ -29,6 +29,13 @@ def _no_user_machines(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
 
 
+@pytest.fixture(autouse=True)
+def _no_file_for_the_shell(request, monkeypatch):
+    """Binding every view is most of the cost of a small trace, and only DuckDB's shell reads the result."""
+    if not request.node.get_closest_marker("shell"):
+        monkeypatch.setattr("tracekit.store.database.write_views", lambda path, *_: path.touch())
+
+
 @pytest.fixture(scope="session")
 def shared():
     folder = ROOT.parent / "shared"

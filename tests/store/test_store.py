@@ -17,6 +17,8 @@ from tracekit.store.writer import new_trace
 from tracekit_schemas.events import concat_events, make_events
 from tracekit_schemas.vocabulary import Op
 
+pytestmark = pytest.mark.shell
+
 SHELL = Path(sys.executable).with_name("duckdb")
 
 

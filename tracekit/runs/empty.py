@@ -1,5 +1,7 @@
 """Run tables with no rows. DuckDB refuses a pattern that matches no file, so every trace has these."""
 
+import tempfile
+from functools import cache
 from pathlib import Path
 
 import polars as pl
@@ -13,7 +15,15 @@ from tracekit_schemas.effects import EFFECTS, SAFETY
 from tracekit_schemas.vocabulary import Counter
 
 
-def write_empty_run(folder: Path) -> None:
+@cache
+def empty_run() -> dict[str, bytes]:
+    """Each file's name and content."""
+    with tempfile.TemporaryDirectory() as folder:
+        _write(Path(folder))
+        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def _write(folder: Path) -> None:
     texts = ("policy", "machine", "bottleneck", "verdict", "visibility", "calibration", "schedule")
     blank = Run(
         **dict.fromkeys(texts, ""),

@@ -73,26 +73,30 @@ def refresh_database(trace: Path, home: Path | None = None) -> None:
     stamp = digest(view_files(), str(place))
     if (trace / DATABASE).exists() and (data / _STAMP).exists() and (data / _STAMP).read_text() == stamp:
         return
-    import duckdb
-
-    from tracekit.runs.empty import write_empty_run
+    from tracekit.runs.empty import empty_run
 
     (data / "runs").mkdir(exist_ok=True)
     with staging_folder(data / "runs" / "empty") as folder:
-        write_empty_run(folder)
+        for name, content in empty_run().items():
+            (folder / name).write_bytes(content)
         with locked(data / "runs"):
             replace_folder(folder, data / "runs" / "empty")
     with staging_folder(trace / DATABASE) as folder:
-        config = {**_OFFLINE, "storage_compatibility_version": "v1.0.0"}
-        with duckdb.connect(folder / DATABASE, config=config) as connection:
-            connection.execute(f"SET temp_directory = {quote(f'{trace.absolute() / DATABASE}.tmp')}")
-            try:
-                for statement in view_statements(view_files(), _beside_database(place, data.name)).values():
-                    connection.execute(statement)
-            except duckdb.Error as error:
-                raise TracekitError(f"cannot write {place / DATABASE}: {error}") from error
+        write_views(folder / DATABASE, trace, place)
         (folder / DATABASE).replace(trace / DATABASE)
     (data / _STAMP).write_text(stamp)
+
+
+def write_views(path: Path, trace: Path, place: Path) -> None:
+    import duckdb
+
+    with duckdb.connect(path, config={**_OFFLINE, "storage_compatibility_version": "v1.0.0"}) as connection:
+        connection.execute(f"SET temp_directory = {quote(f'{trace.absolute() / DATABASE}.tmp')}")
+        try:
+            for statement in view_statements(view_files(), _beside_database(place, data_folder(trace).name)).values():
+                connection.execute(statement)
+        except duckdb.Error as error:
+            raise TracekitError(f"cannot write {place / DATABASE}: {error}") from error
 
 
 def _beside_database(place: Path, data: str) -> str:
