@@ -60,5 +60,6 @@ def compare(case):
 
 if __name__ == "__main__":
     gc.disable()
+    simulate_gpu(program_of(cases_of("reference")["fence-latency.none"]), MACHINE)  # loads the compiled engine
     for name in ("copy.4B", "gather.16MiB"):
         compare(cases_of("reference")[name])
