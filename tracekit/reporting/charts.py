@@ -53,7 +53,7 @@ def labelled_bars(
         .encode(
             x=alt.X("amount:Q", title=axis, axis=alt.Axis(tickCount=5, grid=False)),
             y=row,
-            color=alt.Color("part:N", scale=scale, legend=alt.Legend() if any(used) else None),
+            color=alt.Color("part:N", scale=scale, legend=alt.Legend() if len(used) > 1 else None),
             order="rank:Q",
             tooltip=["part:N", alt.Tooltip("amount:Q", title=axis, format=".3~r")],
         )

@@ -37,6 +37,7 @@ def flushes(subject: Subject) -> Iterator[Section]:
         blocks.append(Text("When they happen, counted in equal spans of the run."))
         unit, size = time_unit(subject.baseline.time_ns)
         time = alt.X("start:Q", title=f"time ({unit})", scale=alt.Scale(domain=[0, spans[-1]["end_ns"] / size]))
+        time = time.axis(tickCount=5)
         for column, (label, colour) in _SERIES.items():
             counts = [{"start": s["start_ns"] / size, "end": s["end_ns"] / size, "count": s[column]} for s in spans]
             if any(span["count"] for span in counts):
