@@ -14,7 +14,7 @@ from tracekit_replay.schedule.state import Capacity, Schedule
 from tracekit_replay.schedule.survey import Survey
 from tracekit_schemas.events import Array
 
-WINDOW_BYTES = 96 << 20
+WINDOW_BYTES = 32 << 20
 MAX_SLOTS = 1 << 16
 MAX_SLOT_ROWS = 2048
 
