@@ -16,8 +16,8 @@ $(READY): pyproject.toml
 	touch $(INSTALLED) $@
 
 demo: $(INSTALLED)
-	$(BIN)/tracekit ingest fixtures/lackey/counters-sched.log.xz -o build/demo --force
-	$(BIN)/tracekit replay build/demo --policy pad
+	$(BIN)/tracekit ingest fixtures/cuda/handover -o build/demo --force
+	$(BIN)/tracekit replay build/demo --policy native-atomics
 	$(BIN)/tracekit report build/demo -o "$(CURDIR)/build/demo.html" --force
 
 # Each test worker would otherwise compile the engines and the checker for itself.
