@@ -145,4 +145,4 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 @cache
 def _announce() -> None:
-    logging.getLogger("tracekit").info("Compiling for this machine. It happens once, and takes up to half a minute.")
+    logging.getLogger("tracekit").info("Compiling for this machine. It happens once, and takes about half a minute.")

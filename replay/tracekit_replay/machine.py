@@ -116,6 +116,7 @@ def _read(path: Path, seen: tuple[Path, ...]) -> Machine:
     if base is not None:
         inherited = _read(_locate(str(base), path.parent), (*seen, path.resolve()))
         header["kind"], values, sources = inherited.kind, dict(inherited.values), dict(inherited.sources)
+        header["error"] = max(header["error"], inherited.error)
     header |= {key: _like(header, key, value, str(path)) for key, value in document.items()}
     if header["kind"] not in ("cpu", "gpu") or not isinstance(entries, dict):
         raise TracekitError(f'{path}: a machine file needs a `base` such as "zen3" or a `kind`, then a [values] table')
