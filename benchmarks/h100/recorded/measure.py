@@ -30,6 +30,7 @@ STAGES = ("time", "capture", "count")
 _L1, _L2 = "l1tex__t_sectors_pipe_lsu_mem_global_op", "lts__t_sectors_srcunit_tex_op"
 COUNTERS = {
     "ncu_time_ns": ["gpu__time_duration.sum"],
+    "instructions": ["smsp__inst_executed.sum"],
     "dram_read_bytes": ["dram__bytes_read.sum"],
     "dram_write_bytes": ["dram__bytes_write.sum"],
     "l1_load_sectors": [f"{_L1}_ld.sum"],
@@ -42,7 +43,7 @@ COUNTERS = {
 _COLUMNS = ("case", "measured_us", "warm_us", "rounds", "spread_percent", "launches", *COUNTERS, "wrong_results")
 _MARKS = re.compile("case_mark|spin_kernel")
 _RECORDER = HERE.parents[2] / "tracekit" / "recorders" / "cuda"
-_ROUNDS, _LAUNCHES, _MOST_EVENTS, _PATIENCE_SECONDS, _RECORD_BYTES = 2, 31, 6_000_000, 90, 48
+_ROUNDS, _LAUNCHES, _MOST_EVENTS, _PATIENCE_SECONDS, _RECORD_BYTES, _CAPTURES = 2, 31, 6_000_000, 90, 48, 8
 
 
 def _output(*command: str | Path) -> str:
@@ -101,11 +102,20 @@ def count_cases(program: Sequence[str], cases: Sequence[str], results: Results) 
         results.add(case, **counts)
 
 
-def captured(program: Sequence[str], case: str, dumps: Path) -> Path:
-    """One at a time, since processes that share the GPU change how often a kernel spins."""
+def capture(program: Sequence[str], case: str, dumps: Path, *options: str) -> None:
     shutil.rmtree(dump := dumps / f"{case}.partial", ignore_errors=True)
-    _output(sys.executable, _RECORDER, "-o", dump, "--max-events", str(_MOST_EVENTS), "--", *program, "once", case)
-    return dump
+    options += ("--max-events", str(_MOST_EVENTS))
+    _output(sys.executable, _RECORDER, "-o", dump, *options, "--", *program, "once", case)
+    compress(dump)
+
+
+def capture_cases(program: Sequence[str], cases: Sequence[str], dumps: Path, measured: str) -> None:
+    """Side by side, since starting takes most of the time, but alone on the GPU where the recorder measures."""
+    alone = [case for case in cases if re.search(measured, case)]
+    with ThreadPoolExecutor(_CAPTURES) as pool:
+        list(pool.map(lambda case: capture(program, case, dumps), (case for case in cases if case not in alone)))
+    for case in alone:
+        capture(program, case, dumps, "--measure")
 
 
 def compress(dump: Path) -> None:
@@ -132,6 +142,7 @@ def main() -> None:
     parser.add_argument("--set", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--stage", nargs="+", choices=STAGES, default=STAGES)
     parser.add_argument("--only", default="", metavar="REGEX", help="of cases")
+    parser.add_argument("--measure", default="^compute", metavar="REGEX", help="of cases whose loops hide their work")
     parser.add_argument("--nvcc", default="nvcc", metavar="COMMAND")
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # or the recorder would follow its pool of workers
     given, started = parser.parse_args(), time.monotonic()
@@ -139,7 +150,6 @@ def main() -> None:
     results = {name: Results(given.folder, name) for name in given.set}
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         programs = [(name, program, listed(program)) for name, program in _programs(given, Path(scratch), pool)]
-        packing = []
         for stage in given.stage:
             for name, program, every in programs:
                 cases = [case for case in every if re.search(given.only, case)]
@@ -148,11 +158,9 @@ def main() -> None:
                 elif stage == "count" and (left := results[name].lacking("launches", cases)):
                     count_cases(program, left, results[name])
                 elif stage == "capture":
-                    for case in (case for case in cases if not is_broken(case) and not (dumps / case).exists()):
-                        packing.append(pool.submit(compress, captured(program, case, dumps)))
+                    left = [case for case in cases if not is_broken(case) and not (dumps / case).exists()]
+                    capture_cases(program, left, dumps, given.measure)
                 print(f"{time.monotonic() - started:4.0f} s: {stage} {Path(program[-1]).name}", flush=True)
-        for one in packing:
-            one.result()
 
 
 if __name__ == "__main__":
