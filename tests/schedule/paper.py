@@ -13,7 +13,7 @@ from tracekit_schemas.vocabulary import Op, Role
 
 
 @compiled
-def _advance(schedule, started, spans, units):
+def _advance(schedule, started, spans, units, turns):
     """Each instruction takes 1 ns and its `work`."""
     while True:
         stream = pick(schedule)
@@ -21,18 +21,19 @@ def _advance(schedule, started, spans, units):
             return False
         cursor, row = schedule.cursors[stream], position(schedule, stream)
         started[row], spans[row], units[row] = cursor.clock, cursor.span, cursor.unit
+        turns[row] = schedule.control[0].retired
         end = cursor.clock + 1 + schedule.rows[cursor.at].work
         retire(schedule, stream, end, end)
 
 
 def play(program, order="clock", **capacity):
     def attempt(schedule):
-        columns = np.full((3, program.rows), -1.0)
+        columns = np.full((4, program.rows), -1.0)
         run_to_end(schedule, "", lambda: _advance(schedule, *columns))
         return columns.tolist()
 
-    (started, spans, units), caveats = with_schedule(program, order, Capacity(**capacity), attempt)
-    return {"started": started, "spans": spans, "units": units, "caveats": caveats}
+    (started, spans, units, turns), caveats = with_schedule(program, order, Capacity(**capacity), attempt)
+    return {"started": started, "spans": spans, "units": units, "turns": turns, "caveats": caveats}
 
 
 def emit(builder, stream, op, addr=0, value=0, work=0, **request):

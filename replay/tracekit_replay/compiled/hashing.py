@@ -16,6 +16,13 @@ def evenly(number: int, among: int) -> int:
 
 
 @inlined
+def wrapped(number: int, among: int) -> int:
+    """`number % among`, with no division and no branch to mispredict if it is under twice that."""
+    number -= among * signed(number >= among)
+    return number if number < among else number % among
+
+
+@inlined
 def scrambled(number: int) -> int:
     """32 bits that look random."""
     product = unsigned(number) * GOLDEN

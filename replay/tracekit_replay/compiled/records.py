@@ -34,6 +34,9 @@ F32 = Annotated[float, "float32"]
 Bool = Annotated[bool, "bool"]
 One = TypeVar("One", bound="Record", covariant=True)
 
+HOST_LINE = 64
+_HUGE_PAGE = 2 << 20
+
 
 class Records(Protocol[One]):
     """A NumPy array of records."""
@@ -61,6 +64,19 @@ class Record:
         import numpy as np
 
         records = np.zeros(length, cls.layout)
+        for name, value in fields.items():
+            records[name] = value
+        return cast(Records[Self], records)
+
+    @classmethod
+    def aligned(cls, length: int, /, **fields: Any) -> Records[Self]:
+        """The same, for a table that is read at random: it starts on a line of the host, or if large on a huge page."""
+        import numpy as np
+
+        size = length * cls.layout.itemsize
+        boundary = _HUGE_PAGE if size >= _HUGE_PAGE // 8 else HOST_LINE
+        raw = np.zeros(size + 2 * boundary, np.uint8)
+        records = raw[-raw.ctypes.data % boundary :][:size].view(cls.layout)
         for name, value in fields.items():
             records[name] = value
         return cast(Records[Self], records)

@@ -12,6 +12,7 @@ from tracekit_replay.passes.transfers import transfers_of
 from tracekit_replay.schedule import state
 from tracekit_replay.schedule.lock_uses import new_locks
 from tracekit_replay.schedule.phases import new_phases
+from tracekit_replay.schedule.queue import new_queue
 from tracekit_replay.schedule.spool import NarrowRow, Row, Spool, spooled
 from tracekit_replay.schedule.state import Block, Capacity, Cursor, Launch, Resources, Schedule
 from tracekit_replay.schedule.survey import Survey
@@ -34,6 +35,7 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
         launches, successors = _launches(program, blocks, capacity.launch_ns)
         flags, awaited_writes = _flags(survey.awaited)
         locks, lock_uses = new_locks(survey.locks, survey.takers)
+        ready, bins = new_queue(len(cursors))
         roots = np.flatnonzero(launches["prerequisites"] == 0)
         launches["next_pending"][roots[:-1]] = roots[1:]
         launches["listed"][roots] = True
@@ -58,11 +60,12 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
         yield Schedule(
             control=control,
             cursors=cursors,
-            rows=Row.array(slots * slot_rows),
+            rows=Row.aligned(slots * slot_rows),
             narrow_rows=NarrowRow.array(slot_rows),
             slot_owners=np.full(slots, -1, np.int32),
             segments=spool.segments,
-            ready=state.ReadyStream.array(len(cursors) + 1),
+            ready=ready,
+            bins=bins,
             actions=survey.actions,
             waited=np.zeros(len(program.requests)),
             blocks=blocks,
@@ -81,7 +84,7 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
 
 def _cursors(program: Program, spool: Spool, block_of: Array, spawned: Array) -> Records[Cursor]:
     launch = program.streams["launch"].to_numpy()
-    return Cursor.array(
+    return Cursor.aligned(
         len(launch),
         left=spool.stream_rows,
         segment=spool.first_segment,

@@ -182,15 +182,24 @@ class ReadyStream(Record):
     tag: I64  # its order of arrival times MAX_WARPS, plus the stream
 
 
+class Bin(Record):
+    """Ready streams that are not yet in order."""
+
+    least: F64  # no key in it is less, and none before it is greater
+    start: I64  # in `Schedule.ready`
+
+
 class Control(Record):
     capacity: Annotated[Resources, Resources.layout]  # of each compute unit
     units: I64  # this and the next are as in Capacity
     groups: I64
     slot_rows: I64  # the rows in one slot of the window
     slot_mask: I64  # stream s uses slot s & slot_mask
-    ready: I64  # entries in the heap
-    arrivals: I64  # into the heap, ever
-    running: I64  # the stream that ran last and can go on, which is kept out of the heap
+    ready: I64  # entries in the queue
+    first: I64  # where the earliest of them is
+    bins: I64  # how many hold the later ones
+    arrivals: I64  # into the queue, ever
+    running: I64  # the stream that ran last and can go on, which is kept out of the queue
     retired: I64  # rows
     pending: I64  # the list of launches that have started and have blocks to place
     last_pending: I64  # that list's end
@@ -212,7 +221,8 @@ class Schedule(NamedTuple):
     narrow_rows: Records[NarrowRow]  # where narrow rows are read to, before they are widened into `rows`
     slot_owners: Array  # the stream whose rows each slot holds
     segments: Records[Segment]
-    ready: Records[ReadyStream]  # a binary heap
+    ready: Records[ReadyStream]  # this and the next are the queue
+    bins: Records[Bin]
     actions: Records[RequestAction]  # by request
     waited: Array  # by request, in nanoseconds
     blocks: Records[Block]  # by launch, then by number

@@ -7,6 +7,7 @@ from tracekit_replay.compiled.integers import signed
 from tracekit_replay.compiled.pointers import by_reference
 from tracekit_replay.schedule.cursor import fetch, move_on
 from tracekit_replay.schedule.loop import pick, postpone, retire
+from tracekit_replay.schedule.queue import earliest_key
 from tracekit_replay.schedule.state import Cursor, Schedule
 from tracekit_replay.timing.cpu.cores import seat, vacate
 from tracekit_replay.timing.cpu.locks import is_waking, try_lock, wake_waiter
@@ -40,7 +41,7 @@ def _run(schedule: Schedule, cpu: Cpu, rows: Events) -> bool:
             return False
         thread, cursor = cpu.threads[stream], schedule.cursors[stream]
         request = cpu.requests[rows.request[cursor.at]]
-        rival = schedule.ready[0].key if control.ready else np.inf
+        rival = earliest_key(schedule) if control.ready else np.inf
         if progress.paused == NOBODY:
             if (thread.lag or request.spin) and spec.by_clock and is_waking(schedule, cpu, stream, request):
                 continue

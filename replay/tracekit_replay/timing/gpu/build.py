@@ -1,11 +1,9 @@
 """The engine's starting state, for one program on one machine."""
 
-from typing import cast
-
 import numpy as np
 import polars as pl
 
-from tracekit_replay.compiled.records import One, Records, plain
+from tracekit_replay.compiled.records import Records, plain
 from tracekit_replay.machines.lowering.steps import Access, Lowered, Step
 from tracekit_replay.machines.machine import Machine
 from tracekit_replay.machines.values import MAX_GPU_WAYS, SECTOR
@@ -23,7 +21,6 @@ from tracekit_schemas.vocabulary import UNCOMBINED, Agent, Blind, DataType, Op, 
 
 DETAILED_SHARING_ROWS = 1 << 14
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly
-_HUGE_PAGE = 2 << 20
 _MAX_LOOPS = 1 << 17
 _MAX_WAYS_IN_ALL = 1 << 28
 _TRACKED = 1 << 16  # pages in TLBs, lines that atomics queue on, and words that CAS loops are after
@@ -84,7 +81,7 @@ def new_gpu(program: Program, lowered: Lowered, spec: GpuSpec, blocks: int) -> G
         txn=state.Transaction.one(),
         pools=state.Pools.one(),
         requests=requests,
-        warps=state.Warp.array(len(program.streams)),
+        warps=state.Warp.aligned(len(program.streams)),
         copies=state.Copies.array(len(program.streams) * state.AGENTS * bool(requests["agent"].any())),
         blocks=state.BlockAccount.array(blocks),
         site_sets=np.zeros((len(program.streams), requests["site"].max(initial=0) // 64 + 1), np.int64),
@@ -97,13 +94,14 @@ def new_gpu(program: Program, lowered: Lowered, spec: GpuSpec, blocks: int) -> G
         links=state.Queue.array(devices * devices),
         devices=state.DeviceQueues.array(devices),
         caches=caches,
-        sets=_aligned(state.CacheSet, sets),
-        ways=_aligned(state.Way, ways),
+        sets=state.CacheSet.aligned(sets),
+        ways=state.Way.aligned(ways),
         dirty_sets=np.zeros(sets, np.int32),
         homes=_homes(program.regions, spec),
         pages=state.Page.array(_TRACKED),
         touches=state.Touch.array(most_lines),
         seen=state.SeenKey.array(2 << most_lines.bit_length()),
+        expected=state.Expected.array(2 * state.LEAD),
         banks=np.zeros(BANKS * BANK_DEPTH, np.int64),
         hot_lines=state.HotLine.array(_TRACKED),
         cas_words=state.CasWord.array(_TRACKED),
@@ -122,13 +120,6 @@ def with_caches_of(gpu: Gpu, earlier: Gpu) -> Gpu:
     earlier.caches["launched"] = earlier.ways[: earlier.pools.ways]["ready"] = 0.0
     gpu.pools.ways = earlier.pools.ways
     return gpu._replace(caches=earlier.caches, sets=earlier.sets, ways=earlier.ways, dirty_sets=earlier.dirty_sets)
-
-
-def _aligned(record: type[One], length: int) -> Records[One]:
-    """Zeros that start on a huge page of the host, so that no record straddles two of its cache lines either."""
-    size = length * record.layout.itemsize
-    raw = np.zeros(size + 2 * _HUGE_PAGE, np.uint8)
-    return cast(Records[One], raw[-raw.ctypes.data % _HUGE_PAGE :][:size].view(record.layout))
 
 
 def _requests(program: Program, lowered: Lowered, spec: GpuSpec) -> Records[GpuRequest]:

@@ -1,28 +1,27 @@
 """A set-associative cache of sectored lines, for every level. Streaming lines go first, and kept ones last.
 
-A set keeps a one-byte fingerprint of each way's tag, so that a lookup compares eight ways at once and reads only those
-that match. An invalidate scans nothing: it ends an epoch, and a line finds out when it is next looked up.
+A set keeps a short fingerprint of each way's tag, so that a lookup compares all of its ways at once and reads only
+those that match. An invalidate scans nothing: it ends an epoch, and a line finds out when it is next looked up.
 """
 
 from tracekit_replay.compiled.bits import count_bits, lowest_bit
-from tracekit_replay.compiled.decorators import inlined, internal
-from tracekit_replay.compiled.hashing import STIR, evenly
+from tracekit_replay.compiled.decorators import inlined
+from tracekit_replay.compiled.hashing import STIR, evenly, wrapped
 from tracekit_replay.compiled.integers import signed, unsigned
+from tracekit_replay.compiled.searching import places_of
 from tracekit_replay.machines.lowering.steps import Access
 from tracekit_replay.timing.gpu.state import NOBODY, RECENT_EPOCHS, CacheSet, Gpu, GpuCache, Transaction, Way
 from tracekit_replay.timing.gpu.transaction import arrival, main_cause
 
-_EACH_BYTE, _EACH_NIBBLE = unsigned(0x0101010101010101), unsigned(0x1111111111111111)
-_BYTE_BODIES, _NIBBLE_BODIES = unsigned(0x7F7F7F7F7F7F7F7F), unsigned(0x7777777777777777)
+_EACH_NIBBLE, _NIBBLE_BODIES = unsigned(0x1111111111111111), unsigned(0x7777777777777777)
 _FIRST_ORDER = unsigned(0xFEDCBA9876543210)
-_ONE, _FOUR, _NIBBLE, _BYTE, _HALF = (unsigned(number) for number in (1, 4, 15, 255, 32))
+_ONE, _FOUR, _NIBBLE, _TOP_NIBBLE, _TOP_QUARTER = (unsigned(number) for number in (1, 4, 15, 60, 48))
 
 
 @inlined
 def set_of(cache: GpuCache, line: int) -> int:
     """Runs of 32 lines take neighbouring sets, which keeps a stream within the host's own caches."""
-    index = evenly(line >> cache.fold, cache.sets) + (line & 31)
-    return cache.first_set + (index if index < cache.sets else index % cache.sets)
+    return cache.first_set + wrapped(evenly(line >> cache.fold, cache.sets) + (line & 31), cache.sets)
 
 
 @inlined
@@ -33,21 +32,20 @@ def entry_at(gpu: Gpu, cache_set: CacheSet, way: int) -> Way:
 @inlined
 def find(gpu: Gpu, cache_set: CacheSet, line: int) -> int:
     """The line's way within its set, or -1."""
-    matches = _matches(cache_set, line)
+    matches = places_of(cache_set.prints, _fingerprint(line))
     while matches:
-        way = _first_match(matches)
+        way = lowest_bit(unsigned(matches))
         if entry_at(gpu, cache_set, way).line == line:
             return way
-        matches &= matches - _ONE
+        matches &= matches - 1
     return -1
 
 
 @inlined
-def likely_way(cache: GpuCache, cache_set: CacheSet, line: int) -> tuple[int, bool]:
-    """Where in `Gpu.ways` the line is or would go, and which of the two, as far as the set alone can tell."""
-    matches = _matches(cache_set, line)
-    way = _first_match(matches) if matches else _least_recent(cache, cache_set)
-    return cache_set.first_way + way, matches != 0
+def likely_way(cache: GpuCache, cache_set: CacheSet, line: int) -> int:
+    """Where in `Gpu.ways` the line is or would go, as far as the set alone can tell."""
+    matches = places_of(cache_set.prints, _fingerprint(line))
+    return cache_set.first_way + (lowest_bit(unsigned(matches)) if matches else _next_out(cache, cache_set))
 
 
 @inlined
@@ -72,20 +70,26 @@ def note_use(txn: Transaction, cache_set: CacheSet, way: int) -> None:
 
 @inlined
 def victim(gpu: Gpu, cache: GpuCache, cache_set: CacheSet) -> int:
-    """A cache that keeps dirty lines gives up clean ones first, until a set has more dirty ones than it keeps."""
+    """The way to give up. A set is handed its ways when it first needs one."""
     if cache_set.order == 0:
         cache_set.order, cache_set.first_way = _FIRST_ORDER, gpu.pools.ways
         gpu.pools.ways += cache.ways
-    last, dirty = _least_recent(cache, cache_set), cache_set.dirty
+    return _next_out(cache, cache_set)
+
+
+@inlined
+def _next_out(cache: GpuCache, cache_set: CacheSet) -> int:
+    """A cache that keeps dirty lines gives up clean ones first, until a set has more dirty ones than it keeps."""
+    last, dirty = _least_recent(cache, cache_set), signed(cache_set.dirty)
+    if not (dirty | cache_set.streaming | cache_set.kept):
+        return last
     first_out = (cache_set.streaming & ~dirty) if cache.kept_dirty else cache_set.streaming
     if not first_out and has_way(dirty, last) and count_bits(unsigned(dirty)) <= cache.kept_dirty:
         first_out = ~dirty & ((1 << cache.ways) - 1)
     if cache_set.kept:
         others = ~signed(cache_set.kept) & ((1 << cache.ways) - 1)
         first_out = (first_out & others) or others
-    prints = cache_set.low_prints if last < 8 else cache_set.high_prints
-    is_full = (prints >> unsigned(last % 8 * 8)) & _BYTE
-    return oldest(cache_set, first_out) if first_out and is_full else last
+    return oldest(cache_set, first_out) if first_out and cache_set.prints[last] else last
 
 
 @inlined
@@ -93,25 +97,18 @@ def has_way(ways: int, way: int) -> bool:
     return ((ways >> way) & 1) != 0
 
 
-@internal
+@inlined
 def oldest(cache_set: CacheSet, among: int) -> int:
-    order, found = cache_set.order, signed(0)
-    while among:
-        found = signed(order & _NIBBLE)
-        among &= ~(1 << found)
-        order >>= _FOUR
-    return found
+    order = cache_set.order
+    while order and not has_way(among, signed(order >> _TOP_NIBBLE)):
+        order <<= _FOUR
+    return signed(order >> _TOP_NIBBLE)
 
 
 @inlined
 def install(cache: GpuCache, cache_set: CacheSet, entry: Way, way: int, line: int, streaming: bool) -> None:
     """Put an empty line in a way that is not dirty."""
-    shift = unsigned(way % 8 * 8)
-    others, mine = ~(_BYTE << shift), _fingerprint(line) << shift
-    if way < 8:
-        cache_set.low_prints = (cache_set.low_prints & others) | mine
-    else:
-        cache_set.high_prints = (cache_set.high_prints & others) | mine
+    cache_set.prints[way] = _fingerprint(line)
     cache_set.streaming = (cache_set.streaming & ~(1 << way)) | (signed(streaming) << way)
     cache_set.copied &= ~(1 << way)
     cache_set.kept &= ~(1 << way)
@@ -158,8 +155,7 @@ def fill(txn: Transaction, entry: Way, sectors: int, latency: float) -> None:
 
 @inlined
 def mark_invalidatable(cache: GpuCache, entry: Way) -> None:
-    if entry.epoch == 0:
-        cache.invalidatable += 1
+    cache.invalidatable += entry.epoch == 0
     entry.epoch = cache.epoch
 
 
@@ -186,8 +182,7 @@ def drop(gpu: Gpu, cache: GpuCache, line: int) -> None:
 
 @inlined
 def _empty(cache: GpuCache, entry: Way) -> None:
-    if entry.epoch == cache.epoch:
-        cache.invalidatable -= 1
+    cache.invalidatable -= entry.epoch == cache.epoch
     entry.epoch = entry.valid = entry.lost = entry.pending = 0
 
 
@@ -197,24 +192,9 @@ def _least_recent(cache: GpuCache, cache_set: CacheSet) -> int:
 
 
 @inlined
-def _matches(cache_set: CacheSet, line: int) -> int:
-    """Bit 8 * w for each way w of the first eight whose fingerprint is the line's, and the next bit for way w + 8."""
-    wanted = _fingerprint(line) * _EACH_BYTE
-    low = _zero_fields(cache_set.low_prints ^ wanted, _BYTE_BODIES)
-    high = _zero_fields(cache_set.high_prints ^ wanted, _BYTE_BODIES)
-    return (low >> unsigned(7)) | (high >> unsigned(6))
-
-
-@inlined
-def _first_match(matches: int) -> int:
-    bit: int = lowest_bit(matches)
-    return (bit >> 3) | ((bit & 1) << 3)
-
-
-@inlined
 def _fingerprint(line: int) -> int:
-    """From 1 to 255."""
-    return ((((unsigned(line) * STIR) >> _HALF) * _BYTE) >> _HALF) + _ONE
+    """Of 16 bits, and never 0."""
+    return signed((unsigned(line) * STIR) >> _TOP_QUARTER) | 1
 
 
 @inlined

@@ -31,8 +31,8 @@ def coalesce(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> None:
         size, space, left = gpu.requests[request].size, gpu.requests[request].space, row.mask
         if space == Space.SHARED:
             continue
-        if space != Space.LOCAL and _is_one_range(row, size):
-            size, left = _range_bytes(row, size), lowest_lane(left)
+        if space != Space.LOCAL and is_one_range(row, size):
+            size, left = range_bytes(row, size), lowest_lane(left)
         while left:
             lane = lowest_bit(left)
             left &= left - _ONE
@@ -139,8 +139,8 @@ def needed_sectors(gpu: Gpu) -> int:
 def conflict_cycles(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> tuple[int, int]:
     """The cycles that the 32 banks take, and the fewest that they could. They serve 32 lanes at a time."""
     size = gpu.requests[rows[cursor.at].request].size
-    if cursor.span == 1 and _is_one_range(rows[cursor.at], size):
-        cycles = -(-_range_bytes(rows[cursor.at], size) // (4 * BANKS))
+    if cursor.span == 1 and is_one_range(rows[cursor.at], size):
+        cycles = -(-range_bytes(rows[cursor.at], size) // (4 * BANKS))
         return cycles, cycles
     most, fewest = _pass_cycles(gpu, rows, cursor, _LOW_LANES)
     for index in range(cursor.at, cursor.at + cursor.span):
@@ -173,13 +173,13 @@ def _pass_cycles(gpu: Gpu, rows: Records[Row], cursor: Cursor, lanes: int) -> tu
 
 
 @inlined
-def _is_one_range(row: Row, size: int) -> bool:
+def is_one_range(row: Row, size: int) -> bool:
     run = row.mask >> unsigned(lowest_bit(row.mask))
     return row.stride == 0 or (0 < row.stride <= size and (run & (run + _ONE)) == 0)
 
 
 @inlined
-def _range_bytes(row: Row, size: int) -> int:
+def range_bytes(row: Row, size: int) -> int:
     return size + row.stride * signed(count_bits(row.mask) - 1)
 
 

@@ -1,7 +1,6 @@
 """A compute unit's L1, which writes through, and its port to L2. Every line of an instruction sets out from here."""
 
 from tracekit_replay.compiled.decorators import inlined, internal
-from tracekit_replay.compiled.host_prefetch import prefetch
 from tracekit_replay.compiled.integers import signed
 from tracekit_replay.machines.lowering.steps import Access
 from tracekit_replay.machines.values import SECTOR
@@ -11,14 +10,11 @@ from tracekit_replay.timing.gpu.atomics import update_line
 from tracekit_replay.timing.gpu.cache import entry_at, fill, missing_from, to_fetch
 from tracekit_replay.timing.gpu.coalesce import lookup_cycles, needed_sectors, sector_count, touched_sectors
 from tracekit_replay.timing.gpu.l2 import is_streaming, read_l2, write_l2
-from tracekit_replay.timing.gpu.memory_side import partition, side_of
+from tracekit_replay.timing.gpu.lookahead import look_ahead_of_line
 from tracekit_replay.timing.gpu.state import CAS, LOAD, PREFETCH, STORE, ComputeUnit, Gpu, GpuCache, Touch, Way
 from tracekit_replay.timing.gpu.transaction import arrival, count, count_refetch, enqueue, occupy, slot_of
 from tracekit_replay.timing.tallies import L1_REFETCHES
-from tracekit_schemas.limits import MAX_LANES
 from tracekit_schemas.vocabulary import Cause, Counter, Space
-
-_WAYS_THAT_FIT_THE_HOST = 1 << 14
 
 
 @internal
@@ -26,8 +22,6 @@ def send_lines(gpu: Gpu, kind: int, first_request: int, conflicts: int) -> tuple
     """Returns the wait for the L1 pipeline and the longest in any queue, when all is done, and the slot to blame."""
     spec, txn, lines = gpu.spec, gpu.txn, gpu.pools.keys
     unit = gpu.units[txn.unit]
-    if gpu.pools.ways > _WAYS_THAT_FIT_THE_HOST:
-        _warm_lines(gpu, kind == LOAD)
     entry = longest = occupy(txn, unit.l1, max(float(conflicts), lookup_cycles(gpu)) * spec.l1_cycle_ns)
     done = txn.now + entry + (0.0 if lines else gpu.requests[first_request].shared_ns * txn.repeat)
     slot = slot_of(first_request, Cause.L1)
@@ -36,6 +30,7 @@ def send_lines(gpu: Gpu, kind: int, first_request: int, conflicts: int) -> tuple
     if kind in (LOAD, STORE) and gpu.requests[first_request].counted:
         count(gpu, first_request, Counter.L1_NEEDED_SECTORS, needed_sectors(gpu) * txn.repeat)
     for index in range(lines):
+        look_ahead_of_line(gpu, index, kind == LOAD)
         touch = gpu.touches[index]
         request = gpu.requests[touch.request]
         txn.request, txn.access = touch.request, request.access
@@ -113,7 +108,7 @@ def _store_line(gpu: Gpu, unit: ComputeUnit, touch: Touch, counted: bool, is_loc
     return latency
 
 
-@internal
+@inlined
 def _claim(gpu: Gpu, cache: GpuCache, line: int) -> int:
     """The line's index in `gpu.ways`. It takes another line's way if need be."""
     cache_set, streaming = gpu.sets[caches.set_of(cache, line)], is_streaming(gpu.txn)
@@ -136,25 +131,3 @@ def _await_way(gpu: Gpu, old: Way) -> None:
         unit.l1.free, unit.conflict_slot = old.ready, slot_of(txn.request, signed(old.cause))
     if old.ready - txn.now > txn.wait:
         txn.wait, txn.wait_cause = old.ready - txn.now, old.cause
-
-
-@internal
-def _warm_lines(gpu: Gpu, through_l1: bool) -> None:
-    """Fetch into the host's own caches every set, and then the way that each points to. It changes no result."""
-    txn, sets, ways, lines = gpu.txn, gpu.sets, gpu.ways, min(gpu.pools.keys, MAX_LANES)
-    l1, near = gpu.caches[txn.unit], partition(gpu, txn.l2, txn.side)
-    for index in range(lines):
-        touch = gpu.touches[index]
-        touch.l1_set, touch.near_set = caches.set_of(l1, touch.line), caches.set_of(near, touch.line)
-        touch.home_set = touch.near_set + (side_of(gpu.spec, touch.line) - txn.side) * near.sets
-        prefetch(sets, touch.l1_set)
-        prefetch(sets, touch.near_set)
-        prefetch(sets, touch.home_set)
-    for index in range(lines):
-        touch = gpu.touches[index]
-        if through_l1:
-            prefetch(ways, caches.likely_way(l1, sets[touch.l1_set], touch.line)[0])
-        way, present = caches.likely_way(near, sets[touch.near_set], touch.line)
-        prefetch(ways, way)
-        if not (present and through_l1):
-            prefetch(ways, caches.likely_way(near, sets[touch.home_set], touch.line)[0])

@@ -36,7 +36,7 @@ def is_streaming(txn: Transaction) -> bool:
     return (txn.access & Access.STREAMING) != 0
 
 
-@internal
+@inlined
 def read_l2(gpu: Gpu, line: int, sectors: int, prefetches: bool) -> float:
     spec, txn = gpu.spec, gpu.txn
     home, column, amount = home_of(gpu, line), slice_of(spec, line), sector_count(sectors)
@@ -143,7 +143,7 @@ def make_dirty(gpu: Gpu, l2: int, side: int, index: int, way: int, words: int, d
         if count_bits(unsigned(cache_set.partial)) > spec.l2_partial_ways:
             _make_room(gpu, l2, cache_set, caches.oldest(cache_set, signed(cache_set.partial)), False)
     if count_bits(unsigned(cache_set.dirty)) > spec.l2_dirty_ways:
-        _make_room(gpu, l2, cache_set, caches.oldest(cache_set, cache_set.dirty), True)
+        _make_room(gpu, l2, cache_set, caches.oldest(cache_set, signed(cache_set.dirty)), True)
 
 
 @internal

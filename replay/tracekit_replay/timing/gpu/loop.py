@@ -1,7 +1,6 @@
 """The compiled loop: one turn of the earliest warp at a time."""
 
 from tracekit_replay.compiled.decorators import compiled, inlined, internal
-from tracekit_replay.compiled.host_prefetch import prefetch
 from tracekit_replay.compiled.integers import signed
 from tracekit_replay.compiled.pointers import by_reference
 from tracekit_replay.schedule.cursor import fetch
@@ -9,10 +8,11 @@ from tracekit_replay.schedule.loop import pick, postpone, retire
 from tracekit_replay.schedule.state import Cursor, Schedule
 from tracekit_replay.timing.gpu.fences import begin_launch
 from tracekit_replay.timing.gpu.ledger import note_barrier, settle_until, turn_to
+from tracekit_replay.timing.gpu.lookahead import look_ahead
+from tracekit_replay.timing.gpu.memory_side import place_of
 from tracekit_replay.timing.gpu.state import DONE, ISSUE, LEAD_UP, UNBORN, BlockAccount, Gpu, Ledger
 from tracekit_replay.timing.gpu.transaction import occupy
 from tracekit_replay.timing.gpu.warp import begin_warp, end_warp, execute, lead_up
-from tracekit_schemas.limits import MAX_LANES, MAX_WARPS
 
 
 @compiled
@@ -36,7 +36,7 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
             return False
         cursor, warp = schedule.cursors[stream], gpu.warps[stream]
         account, block = gpu.blocks[cursor.block], schedule.blocks[cursor.block]
-        _warm_next_warps(schedule, gpu)
+        look_ahead(schedule, gpu)
         _begin_turn(gpu, cursor, stream)
         turn_to(ledger, warp, account, cursor.clock, control.ready + 1, not control.recorded)
         note_barrier(ledger, account, block.arrived, block.live)
@@ -70,14 +70,10 @@ def _run(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
 
 @inlined
 def _begin_turn(gpu: Gpu, cursor: Cursor, stream: int) -> None:
-    spec, txn = gpu.spec, gpu.txn
+    txn = gpu.txn
     txn.now, txn.stream, txn.device, txn.repeat, gpu.pools.keys = cursor.clock, stream, cursor.device, 1, 0
     txn.launch_row = len(gpu.requests) + cursor.launch
-    txn.unit = cursor.device * spec.compute_units + cursor.unit
-    txn.l2, within = cursor.device, signed(cursor.unit)
-    if spec.l2_count > 1:
-        txn.l2, within = cursor.device * spec.l2_count + within % spec.l2_count, within // spec.l2_count
-    txn.side = within & (spec.l2_partitions - 1)
+    txn.unit, txn.l2, txn.side = place_of(gpu.spec, signed(cursor.device), signed(cursor.unit))
 
 
 @internal
@@ -91,19 +87,3 @@ def _start_block(gpu: Gpu, account: BlockAccount, launched: float, warps: int) -
         turn = occupy(txn, gpu.devices[txn.device].dispatch, max(spec.block_ns, warps * spec.warp_ns))
         account.start = txn.now + turn + spec.block_setup_ns
     return max(txn.now, account.start)
-
-
-@inlined
-def _warm_next_warps(schedule: Schedule, gpu: Gpu) -> None:
-    """Fetch into the host's own caches what the heap's first entry and its children will need. It changes no result."""
-    if schedule.control[0].ready < 3:
-        return
-    for place in range(1, 3):
-        stream = schedule.ready[place].tag & (MAX_WARPS - 1)
-        prefetch(schedule.cursors, stream)
-        prefetch(schedule.cursors, stream + 1)
-        prefetch(gpu.warps, stream)
-        prefetch(gpu.warps, stream + 1)
-    cursor = schedule.cursors[schedule.ready[0].tag & (MAX_WARPS - 1)]
-    for row in range(cursor.at, cursor.at + min(cursor.span, MAX_LANES) + 2):
-        prefetch(schedule.rows, row)

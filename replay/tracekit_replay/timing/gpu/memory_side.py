@@ -2,7 +2,7 @@
 
 from tracekit_replay.compiled.bits import count_bits
 from tracekit_replay.compiled.decorators import inlined, internal
-from tracekit_replay.compiled.hashing import evenly
+from tracekit_replay.compiled.hashing import evenly, wrapped
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.searching import first_at_least
 from tracekit_replay.machines.values import SECTOR
@@ -27,6 +27,15 @@ def home_of(gpu: Gpu, line: int) -> int:
 
 
 @inlined
+def place_of(spec: GpuSpec, device: int, unit: int) -> tuple[int, int, int]:
+    """A device's unit among those of all devices, the same of its L2, and the nearer partition of that."""
+    l2, within = device, unit
+    if spec.l2_count > 1:
+        l2, within = device * spec.l2_count + unit % spec.l2_count, unit // spec.l2_count
+    return device * spec.compute_units + unit, l2, within & (spec.l2_partitions - 1)
+
+
+@inlined
 def side_of(spec: GpuSpec, line: int) -> int:
     """The L2 partition in front of its DRAM."""
     return signed(count_bits(unsigned(line >> spec.page_shift))) & (spec.l2_partitions - 1)
@@ -41,8 +50,7 @@ def slice_of(spec: GpuSpec, line: int) -> int:
     """
     page = (line >> spec.page_shift) >> (spec.l2_partitions - 1)
     group = evenly(page >> 2, spec.slice_groups) + (page & 3)
-    while group >= spec.slice_groups:
-        group -= spec.slice_groups
+    group = wrapped(group, spec.slice_groups)
     return group * spec.columns + (signed(spec.column_of[line & 255]) ^ evenly(page * 3, spec.columns))
 
 
@@ -77,7 +85,7 @@ def transfer(
 ) -> float:
     """Move sectors between an L2 and the memory of device `home`. Returns the latency beyond L2."""
     spec, txn = gpu.spec, gpu.txn
-    amount, device = sector_count(sectors), l2 // spec.l2_count
+    amount, device = sector_count(sectors), l2 if spec.l2_count == 1 else l2 // spec.l2_count
     if not writes:
         enqueue(txn, gpu.l2s[l2].fabric, amount * spec.fabric_sector_ns, Cause.L3 if spec.mall_size else Cause.DRAM)
     if spec.mall_size:

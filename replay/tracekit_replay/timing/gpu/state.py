@@ -8,8 +8,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tracekit_replay.compiled.records import F64, I32, I64, U8, U32, U64, Bool, Record, Records
-from tracekit_replay.machines.values import GpuValues
+from tracekit_replay.compiled.records import F64, I32, I64, U8, U16, U32, U64, Bool, Record, Records
+from tracekit_replay.machines.values import MAX_GPU_WAYS, GpuValues
 from tracekit_replay.timing.tallies import SharingTable, Timeline
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Agent, Cause
@@ -19,6 +19,7 @@ NOBODY = -1  # in place of a request
 RECENT_EPOCHS = 16
 MAX_COLUMNS = 256
 AGENTS = len(Agent) - 1  # that make copies
+LEAD = 8  # how many lines ahead their sets are fetched into the host's own caches
 RECENT_GROUPS = 16  # a group of copies with so many behind it is taken to be complete
 
 # What a request does to its lines.
@@ -201,15 +202,14 @@ class GpuCache(Record):
 class CacheSet(Record):
     """It fills one line of the host's own cache."""
 
-    low_prints: U64  # a byte for each of the first eight ways: its tag's fingerprint, or 0 if it is empty
-    high_prints: U64  # the same for the other eight
+    prints: Annotated[Array, np.uint16, MAX_GPU_WAYS]  # by way: its tag's fingerprint, or 0 if it is empty
     order: U64  # the ways by recency, four bits each, latest lowest; 0 until the set is first used
-    first_way: I64  # in `Gpu.ways`
-    dirty: I64  # this and the next four have a bit for each way
-    streaming: I64  # evicted first
+    first_way: I32  # in `Gpu.ways`
+    dirty: I32  # this and the next four have a bit for each way
+    streaming: I32  # evicted first
     kept: I32  # evicted last
-    partial: I32  # it has a partly written sector, whose rest must be fetched
-    copied: I32  # the other partition may have a copy
+    partial: U16  # it has a partly written sector, whose rest must be fetched
+    copied: U16  # the other partition may have a copy
     listed: Bool  # the set is in its cache's list of dirty sets
 
 
@@ -240,9 +240,18 @@ class Touch(Record):
     words: I64  # that its lanes touch
     request: I64  # of the first of those lanes
     packets: I64  # for an atomic, a byte for each sector: the most lanes on any word of it
-    l1_set: I64  # this and the next two are where it is expected, for the host to prefetch
+
+
+class Expected(Record):
+    """A line that is about to be accessed, and where it will be looked for."""
+
+    line: I64  # its number
+    unit: I64  # this and the next are as in Transaction
+    l2: I64
+    l1_set: I64  # in `Gpu.sets`, if it `loads`
     near_set: I64  # in the nearer partition
     home_set: I64  # in its own
+    loads: Bool  # and so goes through L1
 
 
 class SeenKey(Record):
@@ -361,6 +370,7 @@ class Pools(Record):
     site_sets: I64  # held by live warps
     keys: I64  # the distinct lines, or words, of the current instruction
     stamp: I64  # changing it empties `Gpu.seen`
+    expected: I64  # the first lines of an upcoming turn
 
 
 class Gpu(NamedTuple):
@@ -390,6 +400,7 @@ class Gpu(NamedTuple):
 
     touches: Records[Touch]  # the first `pools.keys` are the current instruction's
     seen: Records[SeenKey]
+    expected: Records[Expected]  # LEAD for an upcoming turn, then a ring of as many for this one
     banks: Array  # where bank conflicts are worked out
 
     hot_lines: Records[HotLine]  # this and the next are hashed, and forget on a collision

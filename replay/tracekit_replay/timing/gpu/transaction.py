@@ -27,8 +27,9 @@ def occupy(txn: Transaction, queue: Queue, service: float) -> float:
 @inlined
 def enqueue(txn: Transaction, queue: Queue, service: float, cause: int) -> None:
     wait = occupy(txn, queue, service)
-    if wait > txn.wait:
-        txn.wait, txn.wait_cause = wait, cause
+    # The host cannot predict which wait is longer, so that is multiplied by and not branched on.
+    txn.wait_cause += (cause - txn.wait_cause) * (wait > txn.wait)
+    txn.wait = max(txn.wait, wait)
 
 
 @inlined
