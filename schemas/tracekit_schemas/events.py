@@ -13,7 +13,6 @@ class RowColumn(NamedTuple):
     dtype: type[np.integer[Any]]
     default: int = 0
     per_run: bool = False  # lanes share a row only if they agree in it
-    narrow: type[np.integer[Any]] | None = None  # what holds it in most CPU traces; None if it keeps its default there
     since: int = 1  # the format version that added it
 
 
@@ -26,28 +25,28 @@ class Events(NamedTuple):
     # The warp or CPU thread.
     stream: Annotated[Array, RowColumn(np.uint32)]
     # What the site asks for: a row of the `requests` table.
-    request: Annotated[Array, RowColumn(np.uint32, per_run=True, narrow=np.uint32)]
+    request: Annotated[Array, RowColumn(np.uint32, per_run=True)]
     # Of the lowest lane in the mask.
-    addr: Annotated[Array, RowColumn(np.uint64, narrow=np.uint64)]
+    addr: Annotated[Array, RowColumn(np.uint64)]
     # Lane L is at addr + stride * (L - lowest lane), modulo 2**64. In the scheduler's spool, a single lane that takes
     # a lock has its ticket here.
     stride: Annotated[Array, RowColumn(np.int64)]
     # A bit for each lane; never 0.
     mask: Annotated[Array, RowColumn(np.uint64, default=1)]
     # The op's `operand` says what it is.
-    value: Annotated[Array, RowColumn(np.uint64, per_run=True, narrow=np.uint16)]
+    value: Annotated[Array, RowColumn(np.uint64, per_run=True)]
     # The stream's other instructions since its previous row.
-    work: Annotated[Array, RowColumn(np.uint32, narrow=np.uint16)]
+    work: Annotated[Array, RowColumn(np.uint32)]
     # Bits of Flag.
-    flags: Annotated[Array, RowColumn(np.uint8, narrow=np.uint8)]
+    flags: Annotated[Array, RowColumn(np.uint8)]
     # Which write a strong read saw: 0 is unknown, 1 the initial value, and n + 1 the n-th strong write that starts at
     # the lane's address. A WAIT names the write that it needs in `value`, and has this only if it saw a later one.
     saw: Annotated[Array, RowColumn(np.uint64, per_run=True, since=2)]
     # Its address came from the stream's n-th latest reading instruction, from 1; 0 if from none, or unknown.
-    depends: Annotated[Array, RowColumn(np.uint16, narrow=np.uint8, since=2)]
+    depends: Annotated[Array, RowColumn(np.uint16, since=2)]
     # The least cycles that its `work` takes, where those instructions wait for each other; 0 if they issue freely.
     # On a GPU, the part of that work which is for slower pipelines: see TILE_SHIFT.
-    cycles: Annotated[Array, RowColumn(np.uint32, narrow=np.uint16, since=2)]
+    cycles: Annotated[Array, RowColumn(np.uint32, since=2)]
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,7 @@
 """Polars frames that follow the Arrow schemas."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import polars as pl
@@ -9,9 +10,15 @@ import pyarrow as pa
 
 def frame(schema: pa.Schema, columns: Mapping[str, Any] | pl.DataFrame | None = None) -> pl.DataFrame:
     """The columns in the schema's order and types. With none, an empty frame."""
-    empty = pl.DataFrame(schema.empty_table())
+    empty, types = _empty(schema)
     if columns is None:
-        return empty
+        return empty.clone()
     if isinstance(columns, pl.DataFrame):
-        return columns.select(empty.columns).cast(empty.schema)
-    return pl.DataFrame({name: columns[name] for name in empty.columns}, schema=empty.schema)
+        return columns.clone() if columns.schema == types else columns.lazy().select(*types).cast(types).collect()
+    return pl.DataFrame({name: columns[name] for name in types}, schema=types)
+
+
+@cache
+def _empty(schema: pa.Schema) -> tuple[pl.DataFrame, pl.Schema]:
+    empty = pl.DataFrame(schema.empty_table())
+    return empty, empty.schema

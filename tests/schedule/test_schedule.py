@@ -1,6 +1,7 @@
 import errno
 import io
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +10,13 @@ from hypothesis import strategies as st
 
 from tests.schedule.paper import emit, gpu, play, section, threads
 from tracekit_replay.compiled.decorators import compiled
-from tracekit_replay.schedule import build, spool
+from tracekit_replay.schedule import build, packing, spool
 from tracekit_replay.schedule.cursor import position
 from tracekit_replay.schedule.loop import pick, retire
 from tracekit_replay.schedule.run import run_to_end, with_schedule
 from tracekit_replay.schedule.state import Capacity
 from tracekit_schemas.errors import TracekitError
-from tracekit_schemas.events import ROW_COLUMNS, make_events
+from tracekit_schemas.events import ROW_COLUMNS, concat_events, make_events
 from tracekit_schemas.vocabulary import Blind, Op, Order, Role, Space
 
 
@@ -123,8 +124,12 @@ def test_blocks_that_wait_for_one_that_does_not_fit_are_told_so():
 
 
 @settings(max_examples=40)
-@given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 4)), min_size=1, max_size=40), st.integers(1, 30))
-def test_every_instruction_is_seen_whole_whatever_the_chunks_and_windows(instructions, chunk):
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(1, 4)), min_size=1, max_size=40),
+    st.integers(1, 30),
+    st.sampled_from([0, 100, 1 << 20]),
+)
+def test_every_instruction_is_seen_whole_whatever_the_chunks_and_windows(instructions, chunk, held):
     builder, expected, clocks = gpu(5, 1), [], [0] * 5
     for stream, span in instructions:
         lanes = np.arange(span)
@@ -133,6 +138,7 @@ def test_every_instruction_is_seen_whole_whatever_the_chunks_and_windows(instruc
         clocks[stream] += 1
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "CHUNK_ROWS", chunk)
+        patch.setattr(spool, "HELD_BYTES", held)
         patch.setattr(build, "MAX_SLOTS", 2)
         patch.setattr(build, "MAX_SLOT_ROWS", 1)
         for order in ("clock", "recorded"):
@@ -163,15 +169,50 @@ def test_every_column_of_a_row_comes_back_from_the_spool(names, large):
     columns = {name: [ROW_COLUMNS[name].default, value, value - 2] for name, value in made_up.items()}
     events = make_events([1, 0, 1], requests, **columns)
     builder.write(events)
-    rows = spool.Row.array(3)
+    rows = packing.Row.array(3)
     with_schedule(builder.program(), "clock", Capacity(), lambda one: run_to_end(one, "", lambda: _collect(one, rows)))
     for name in ("request", *SPOOLED):
         assert rows[name].tolist() == getattr(events, name).tolist(), name
 
 
-def test_single_lanes_with_small_values_take_24_bytes_each():
-    with spool.spooled([make_events(0, 0, addr=[1 << 63, 8], value=65_535, work=65_535, cycles=65_535)], 1) as stored:
-        assert os.fstat(stored.descriptor).st_size == 48
+@settings(max_examples=30, deadline=None)
+@given(st.integers(0, 1 << 32), st.sampled_from([1, 20, 300, 9000]), st.sampled_from([0, 200_000, 1 << 30]))
+def test_rows_come_back_whatever_their_widths_and_runs_and_wherever_they_are_kept(seed, run, held):
+    draw, builder, count = np.random.default_rng(seed), threads(3), 20_000
+    request, shared, batches = builder.request(Op.LOAD), make_events(0, 0, addr=np.zeros(count)), []
+    for _ in range(3):
+        columns = {"stream": np.repeat(draw.integers(0, 3, count), run)[:count], "request": request}
+        for name in SPOOLED:
+            most = np.iinfo(ROW_COLUMNS[name].dtype).bits
+            kept = np.uint64((1 << int(draw.integers(0, most + 1))) - 1)
+            high, low = (draw.integers(0, 1 << 64, size, np.uint64) for size in (1, count))
+            # A column that is left out is the same array in every batch.
+            if draw.random() < 0.6:
+                columns[name] = ((high & ~kept | low & kept) & ~np.uint64(1)).astype(ROW_COLUMNS[name].dtype)
+        batches.append(shared.having(**columns))
+    program, rows = replace(builder.program(), batches=batches.__iter__), packing.Row.array(3 * count)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(spool, "CHUNK_ROWS", int(draw.integers(1, 3 * count)))
+        patch.setattr(spool, "HELD_BYTES", held)
+        with_schedule(program, "clock", Capacity(), lambda one: run_to_end(one, "", lambda: _collect(one, rows)))
+    for name in SPOOLED:
+        assert np.array_equal(rows[name], getattr(concat_events(batches), name)), name
+
+
+def test_a_row_takes_only_the_bits_that_vary(monkeypatch):
+    monkeypatch.setattr(spool, "HELD_BYTES", 0)
+    for work, words in ((1 << 15, 1), (1 << 16, 2)):  # 48 bits of address, and 16 or 17 of work
+        with spool.spooled([make_events(0, 0, addr=[1 << 47, 8], value=1 << 60, work=[0, work])], 1) as stored:
+            assert os.fstat(stored.descriptor).st_size == 2 * 8 * words
+
+
+def test_spools_share_one_limit_of_memory_and_give_it_back(monkeypatch):
+    monkeypatch.setattr(spool, "HELD_BYTES", 100 * 8)
+    batches = [make_events(0, 0, addr=range(60))]
+    for _ in range(2):
+        with spool.spooled(batches, 1) as first, spool.spooled(batches, 1) as second:
+            assert first.descriptor == -1
+            assert os.fstat(second.descriptor).st_size == 60 * 8
 
 
 class FullDisk(io.BytesIO):
@@ -181,6 +222,7 @@ class FullDisk(io.BytesIO):
 
 @pytest.mark.parametrize("rows", [3, 100_000])
 def test_a_full_scratch_folder_is_named_with_what_to_do(rows, monkeypatch):
+    monkeypatch.setattr(spool, "HELD_BYTES", 0)
     monkeypatch.setattr(spool.tempfile, "TemporaryFile", lambda **_: io.BufferedRandom(FullDisk()))
     with pytest.raises(TracekitError, match="set TMPDIR"), spool.spooled([make_events(0, 0, addr=range(rows))], 1):
         pass

@@ -30,7 +30,7 @@ from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.pointers import by_reference
 from tracekit_replay.passes.lanes import lane_address
 from tracekit_replay.schedule.loop import pick, retire
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Schedule
 from tracekit_schemas.vocabulary import Op
 

@@ -14,8 +14,8 @@ from tracekit_replay.compiled.bits import lowest_bit
 from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.passes.lanes import lane_address
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.phases import OF_THE_CLUSTER, naming_lanes, phase_of
-from tracekit_replay.schedule.spool import Row
 from tracekit_replay.schedule.state import Schedule
 from tracekit_schemas.vocabulary import RANK_SHIFT, Op
 

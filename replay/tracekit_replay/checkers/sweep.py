@@ -70,7 +70,7 @@ def sweep(plan: Plan) -> Outcome:
 def _attempts(plan: Plan, schedule: Schedule) -> Outcome:
     """The machine's clocks cost more than the model's, and few programs need them: it starts again when one does."""
     # `rows` is only a window on the spool, which a restored cursor fills again.
-    start = {name: array.copy() for name, array in schedule._asdict().items() if name != "rows"}
+    start = {name: array.copy() for name, array in schedule._asdict().items() if name not in ("rows", "row_words")}
 
     def attempt(*, machine: bool, may_restart: bool) -> Outcome | None:
         for name, array in start.items():

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tracekit_replay.compiled.records import Record, Records
-from tracekit_schemas.events import ROW_COLUMNS, Events
+from tracekit_schemas.events import ROW_COLUMNS, Array, Events
 
 
 class RowRecord(Record):
@@ -27,6 +27,11 @@ class RowRecord(Record):
         def __setattr__(self, column: str, value: int) -> None: ...
 
 
+def _item(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    assert kind.layout == "C"
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+
+
 def _copy_row(_typing: Any, target: Any, source: Any, _index: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> None:
         def field(kind: Any, record: Any, name: str) -> Any:
@@ -34,18 +39,13 @@ def _copy_row(_typing: Any, target: Any, source: Any, _index: Any) -> Any:
                 builder, record, kind.offset(name), context.get_data_type(kind.typeof(name))
             )
 
-        def item(kind: Any, array: Any) -> Any:
-            assert kind.layout == "C"
-            return builder.gep(context.make_array(kind)(context, builder, array).data, [args[2]])
-
         for name in target.fields:
-            if isinstance(source, types.Array) and name in source.dtype.fields:
-                kind = source.dtype.typeof(name)
-                value = builder.load(field(source.dtype, item(source, args[1]), name))
-            elif isinstance(source, types.BaseNamedTuple) and name in source.fields:
+            if isinstance(source, types.BaseNamedTuple) and name in source.fields:
                 place = source.fields.index(name)
                 kind = source[place].dtype
-                value = builder.load(item(source[place], builder.extract_value(args[1], place)))
+                value = builder.load(
+                    _item(context, builder, source[place], builder.extract_value(args[1], place), args[2])
+                )
             else:
                 kind = target.typeof(name)
                 value = context.get_constant(kind, ROW_COLUMNS[name].default if name in ROW_COLUMNS else 0)
@@ -54,6 +54,38 @@ def _copy_row(_typing: Any, target: Any, source: Any, _index: Any) -> Any:
     return types.void(target, source, types.int64), generate
 
 
-# copy_row(target, source, index) fills a record from one row of Events, or of an array of records. A field that the
-# source lacks gets its column's default, so None as the source clears the row.
-copy_row = cast(Callable[[RowRecord, Events | Records[RowRecord] | None, int], None], intrinsic(_copy_row))
+def _row_at(_typing: Any, rows: Any, _index: Any) -> Any:
+    if isinstance(rows, types.Array):
+        return rows.dtype(rows, types.int64), lambda context, builder, _, args: _item(context, builder, rows, *args)
+    row = types.NamedTuple([column.dtype for column in rows], rows.instance_class)
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        columns = zip(rows, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        return context.make_tuple(
+            builder, row, [builder.load(_item(context, builder, *one, args[1])) for one in columns]
+        )
+
+    return row(rows, types.int64), generate
+
+
+def _words_at(_typing: Any, _address: Any, _length: Any) -> Any:
+    kind = types.uint64[::1]
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        array, size = context.make_array(kind)(context, builder), context.get_constant(types.intp, 8)
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(array, data=data, shape=[args[1]], strides=[size], itemsize=size, meminfo=None)
+        return array._getvalue()
+
+    return kind(types.int64, types.int64), generate
+
+
+Rows = Events | Records[RowRecord]
+
+# copy_row(target, source, index) fills a record from one row of Events. A field that the source lacks gets its column's
+# default, so None as the source clears the row.
+copy_row = cast(Callable[[RowRecord, Events | None, int], None], intrinsic(_copy_row))
+# row_at(rows, index) is for reading. The same code then serves columns and records, and loads only what it uses.
+row_at = cast(Callable[[Rows, int], RowRecord], intrinsic(_row_at))
+# words_at(address, length) views memory that something else keeps alive.
+words_at = cast(Callable[[int, int], Array], intrinsic(_words_at))

@@ -13,7 +13,7 @@ this:
                 return False
             cursor = schedule.cursors[stream]    # clock, launch, block, device, unit; see state.Cursor
             for row in range(cursor.at, cursor.at + cursor.span):
-                ...schedule.rows[row]...         # the rows of one instruction; see spool.Row
+                ...schedule.rows[row]...         # the rows of one instruction; see packing.Row
             retire(schedule, stream, next_issue, visible)
         return True
 

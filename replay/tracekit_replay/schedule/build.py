@@ -6,14 +6,15 @@ from contextlib import contextmanager
 import numpy as np
 import polars as pl
 
-from tracekit_replay.compiled.records import Records
+from tracekit_replay.compiled.records import Records, plain
 from tracekit_replay.passes.survey import blocks_of
 from tracekit_replay.passes.transfers import transfers_of
 from tracekit_replay.schedule import state
 from tracekit_replay.schedule.lock_uses import new_locks
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.phases import new_phases
 from tracekit_replay.schedule.queue import new_queue
-from tracekit_replay.schedule.spool import NarrowRow, Row, Spool, spooled
+from tracekit_replay.schedule.spool import Spool, spooled
 from tracekit_replay.schedule.state import Block, Capacity, Cursor, Launch, Resources, Schedule
 from tracekit_replay.schedule.survey import Survey
 from tracekit_schemas.events import Array
@@ -21,7 +22,7 @@ from tracekit_schemas.program import Program
 
 WINDOW_BYTES = 32 << 20
 MAX_SLOTS = 1 << 16
-MAX_SLOT_ROWS = 2048
+MAX_SLOT_ROWS = 256
 
 
 @contextmanager
@@ -57,11 +58,14 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
             pending=roots[0] if len(roots) else -1,
             last_pending=roots[-1] if len(roots) else -1,
         )
+        rows = Row.aligned(slots * slot_rows)
         yield Schedule(
             control=control,
             cursors=cursors,
-            rows=Row.aligned(slots * slot_rows),
-            narrow_rows=NarrowRow.array(slot_rows),
+            rows=rows,
+            row_words=plain(rows).view(np.uint64),
+            packed_rows=np.empty(slot_rows * int(spool.packings["words"].max(initial=0)), np.uint64),
+            packings=spool.packings,
             slot_owners=np.full(slots, -1, np.int32),
             segments=spool.segments,
             ready=ready,

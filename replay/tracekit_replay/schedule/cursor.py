@@ -4,14 +4,12 @@ import numpy as np
 from numba import types
 
 from tracekit_replay.compiled.decorators import inlined, internal
-from tracekit_replay.compiled.integers import unsigned
-from tracekit_replay.compiled.records import Records
-from tracekit_replay.compiled.rows import copy_row
-from tracekit_replay.schedule.spool import NarrowRow, Row, Segment
-from tracekit_replay.schedule.state import Control, Cursor, Schedule
+from tracekit_replay.compiled.integers import signed
+from tracekit_replay.compiled.rows import words_at
+from tracekit_replay.schedule.packing import ROW_WORDS, prepare, unpack
+from tracekit_replay.schedule.state import Cursor, Schedule
 from tracekit_schemas.vocabulary import Flag
 
-_ROW_BYTES, _NARROW_BYTES = Row.layout.itemsize, NarrowRow.layout.itemsize
 _pread = types.ExternalFunction("pread", types.int64(types.int32, types.uintp, types.int64, types.int64))
 
 
@@ -21,8 +19,8 @@ def fetch(schedule: Schedule, stream: int) -> None:
     control, cursor = schedule.control[0], schedule.cursors[stream]
     slot = stream & control.slot_mask
     if cursor.buffered == 0 or schedule.slot_owners[slot] != stream:
+        _refill(schedule, cursor, slot, schedule.slot_owners[slot] == stream)
         schedule.slot_owners[slot] = stream
-        _refill(control, cursor, schedule.segments, schedule.rows, schedule.narrow_rows, slot)
     span = 1
     while span < cursor.buffered and schedule.rows[cursor.at + span].flags & Flag.CONTINUES:
         span += 1
@@ -32,8 +30,13 @@ def fetch(schedule: Schedule, stream: int) -> None:
 @inlined
 def position(schedule: Schedule, stream: int) -> int:
     """The source row number of the instruction last fetched."""
-    cursor = schedule.cursors[stream]
-    return schedule.segments[cursor.segment].chunk + schedule.rows[cursor.at].place
+    return position_ahead(schedule, schedule.cursors[stream], 0)
+
+
+@inlined
+def position_ahead(schedule: Schedule, cursor: Cursor, rows: int) -> int:
+    """The same of a later row, among those that are buffered."""
+    return schedule.segments[cursor.segment].first + cursor.taken + rows + schedule.rows[cursor.at + rows].skipped
 
 
 @inlined
@@ -46,32 +49,28 @@ def move_on(cursor: Cursor) -> None:
 
 
 @internal
-def _refill(
-    control: Control,
-    cursor: Cursor,
-    segments: Records[Segment],
-    rows: Records[Row],
-    narrow_rows: Records[NarrowRow],
-    slot: int,
-) -> None:
+def _refill(schedule: Schedule, cursor: Cursor, slot: int, is_own: bool) -> None:
+    """The slot `is_own` if it has the cursor's earlier rows."""
+    control, segments = schedule.control[0], schedule.segments
     if cursor.taken == segments[cursor.segment].rows:
         cursor.segment += 1
         cursor.taken = 0
     segment = segments[cursor.segment]
-    remaining = segment.rows - cursor.taken
+    packing, remaining = schedule.packings[segment.chunk], segment.rows - cursor.taken
     count = min(remaining, control.slot_rows)
     cursor.at = slot * control.slot_rows
-    row_bytes = _NARROW_BYTES if segment.narrow else _ROW_BYTES
-    target = narrow_rows.ctypes.data if segment.narrow else rows[cursor.at :].ctypes.data  # type: ignore[attr-defined]
-    offset = segment.start + cursor.taken * row_bytes
-    if _pread(np.int32(control.descriptor), target, count * row_bytes, offset) != count * row_bytes:
-        control.read_failed = True
-    if segment.narrow:
-        for index in range(count):
-            copy_row(rows[unsigned(cursor.at + index)], narrow_rows, index)
+    size, start = count * packing.words * 8, segment.start + cursor.taken * packing.words * 8
+    if not packing.held:
+        address = schedule.packed_rows.ctypes.data
+        control.read_failed |= _pread(np.int32(control.descriptor), address, size, start) != size
+        start = signed(address)
+    rows = schedule.row_words[cursor.at * ROW_WORDS : (cursor.at + count) * ROW_WORDS]
+    if cursor.taken == 0 or not is_own:
+        prepare(rows, packing)
+    unpack(rows, packing, words_at(start, count * packing.words))
     if count < remaining:
         # The last instruction may be cut, so leave it for the next refill.
         count -= 1
-        while count > 1 and rows[cursor.at + count].flags & Flag.CONTINUES:
+        while count > 1 and schedule.rows[cursor.at + count].flags & Flag.CONTINUES:
             count -= 1
     cursor.buffered = count

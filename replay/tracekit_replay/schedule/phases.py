@@ -13,8 +13,8 @@ from tracekit_replay.compiled.integers import unsigned
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.compiled.searching import first_at_least
 from tracekit_replay.passes.lanes import lane_address, spell_lanes
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.ready import wake
-from tracekit_replay.schedule.spool import Row
 from tracekit_replay.schedule.state import Action, Cursor, Phase, RequestAction, Schedule
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.events import Array, Events

@@ -1,141 +1,132 @@
-"""Rows regrouped by stream in a scratch file.
+"""Rows regrouped by stream: in memory up to a limit, and beyond it in a scratch file.
 
 Streams drift apart without bound, and Parquet cannot serve thousands of cursors. The file is read with `pread`,
 because mapped pages would count as resident memory.
 """
 
 import tempfile
+import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from tracekit_replay.compiled.decorators import compiled
-from tracekit_replay.compiled.records import I32, I64, Bool, Record, Records, plain
-from tracekit_replay.compiled.rows import RowRecord, copy_row
+from tracekit_replay.compiled.records import I32, I64, Record, Records, plain
 from tracekit_replay.folders import scratch_folder
+from tracekit_replay.schedule.packing import Packed, Packing, Row, packed
 from tracekit_schemas.errors import TracekitError
-from tracekit_schemas.events import ROW_COLUMNS, Array, Events
-from tracekit_schemas.vocabulary import Flag
+from tracekit_schemas.events import Array, Events
 
 CHUNK_ROWS = 1 << 20
-# The stream is known from the segment.
-_STORED = {name: column for name, column in ROW_COLUMNS.items() if name != "stream"}
-_PLACE = {"place": np.uint32}  # the row's source position within its chunk
-
-
-class Row(RowRecord, columns={name: column.dtype for name, column in _STORED.items()} | _PLACE):
-    """The columns of Events, and `place`."""
-
-
-class NarrowRow(RowRecord, columns={name: column.narrow for name, column in _STORED.items()} | _PLACE):
-    """A chunk of single lanes with small values, as a CPU's nearly always are, is stored in under half the bytes."""
+HELD_BYTES = 256 << 20  # by all the spools of a process together
+# A small chunk packs better and holds less while it waits, but each stream that it has takes a segment.
+_LEAST_CHUNK_ROWS, _CHUNK_ROWS_PER_STREAM = 1 << 18, 256
+_PACKERS = 2
 
 
 class Segment(Record):
     """One stream's rows within one chunk."""
 
-    chunk: I64  # the source position of the chunk's first row
-    start: I64  # a byte of the file
+    first: I64  # the source position of the first
+    start: I64  # an address if the chunk is held, and otherwise a byte of the file
     rows: I32  # how many
-    narrow: Bool  # each is a NarrowRow
+    chunk: I32  # an index into the packings
 
 
 class Spool(NamedTuple):
-    descriptor: int
+    descriptor: int  # -1 if there is no file
+    packings: Records[Packing]  # by chunk
     segments: Records[Segment]  # by stream, then in order
     first_segment: Array  # of each stream
     stream_rows: Array
     longest: int  # the most rows in one instruction
 
 
+class _Store:
+    """Where the chunks of one spool are."""
+
+    _lock = threading.Lock()
+    _held_by_all = 0
+
+    def __init__(self) -> None:
+        self._held: list[Array] = []
+        self.file: IO[bytes] | None = None
+
+    def put(self, words: Array) -> tuple[bool, int]:
+        """Whether they are held, and where they start."""
+        with self._lock:
+            if _Store._held_by_all + words.nbytes <= HELD_BYTES:
+                _Store._held_by_all += words.nbytes
+                self._held.append(words)
+                return True, words.ctypes.data
+        try:
+            self.file = self.file or tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
+            start = self.file.tell()
+            self.file.write(words.data)
+            self.file.flush()
+        except OSError as error:
+            raise TracekitError(
+                f"cannot write scratch rows in {scratch_folder()} ({error.strerror}): "
+                f"set TMPDIR to a folder with up to {Row.layout.itemsize} bytes free per row of the trace"
+            ) from error
+        return False, start
+
+    def close(self) -> None:
+        with self._lock:
+            _Store._held_by_all -= sum(words.nbytes for words in self._held)
+        self._held.clear()
+        if self.file:
+            with suppress(OSError):  # after a failed write it tries again, and that error would replace ours
+                self.file.close()
+
+
 @contextmanager
 def spooled(batches: Iterable[Events], streams: int) -> Iterator[Spool]:
-    folder = scratch_folder()
-    owners, segments = [np.empty(0, np.uint32)], [Segment.array(0)]
+    owners, segments, packings = [np.empty(0, np.uint32)], [Segment.array(0)], [Packing.array(0)]
     stream_rows = np.zeros(streams, np.int64)
-    written, longest, buffer = 0, 1, np.empty(0, np.uint8)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        for chunk in _chunks(batches):
-            counts = np.zeros(streams, np.int64)
-            for events in chunk:
-                _count(events.stream, counts)
-            ends = np.cumsum(counts) - counts
-            present = np.flatnonzero(counts)
-            narrow = all(map(_is_narrow, chunk))
-            kind = NarrowRow.layout if narrow else Row.layout
-            start = file.tell() + ends[present] * kind.itemsize
-            owners.append(present.astype(np.uint32))
-            found = Segment.array(len(present), chunk=written, start=start, rows=counts[present], narrow=narrow)
-            segments.append(found)
-            stream_rows += counts
-            # Fresh pages for each chunk would cost more than the sorting.
-            if len(buffer) < (size := counts.sum() * kind.itemsize):
-                buffer = np.empty(size + size // 4, np.uint8)
-            rows, place = buffer[:size].view(kind), 0
-            for events in chunk:
-                longest = max(longest, _scatter(events, place, ends, rows))
-                place += events.rows
-            try:
-                file.write(rows.view(np.uint8).data)
-                file.flush()
-            except OSError as error:
-                with suppress(OSError):
-                    file.close()  # it tries to write again, and that error would replace this one
-                raise TracekitError(
-                    f"cannot write scratch rows in {folder} ({error.strerror}): "
-                    f"set TMPDIR to a folder with up to {Row.layout.itemsize} bytes free per row of the trace"
-                ) from error
-            written += len(rows)
+    written, longest = 0, 1
+    with closing(_Store()) as store, ThreadPoolExecutor(_PACKERS) as packers:
+        for number, chunk in enumerate(_packed_chunks(batches, streams, packers)):
+            packing, tallies = chunk.packing[0], chunk.tallies
+            packing.held, start = store.put(chunk.words)
+            first, starts = written + tallies["first"], start + tallies["start"] * packing.words * 8
+            owners.append(chunk.streams.astype(np.uint32))
+            segments.append(Segment.array(len(tallies), first=first, start=starts, rows=tallies["rows"], chunk=number))
+            packings.append(chunk.packing)
+            stream_rows[chunk.streams] += tallies["rows"]
+            written, longest = written + int(tallies["rows"].sum()), max(longest, chunk.longest)
         owner = np.concatenate(owners)
         order = np.argsort(owner, kind="stable")
         first = np.searchsorted(owner[order], np.arange(streams, dtype=np.uint32))
-        joined = Segment.array(len(owner))
+        joined, by_chunk = Segment.array(len(owner)), Packing.array(len(packings) - 1)
         np.concatenate(list(map(plain, segments)), out=plain(joined))
-        yield Spool(file.fileno(), joined[order], first, stream_rows, longest)
+        np.concatenate(list(map(plain, packings)), out=plain(by_chunk))
+        yield Spool(store.file.fileno() if store.file else -1, by_chunk, joined[order], first, stream_rows, longest)
 
 
-def _chunks(batches: Iterable[Events]) -> Iterator[list[Events]]:
+def _packed_chunks(batches: Iterable[Events], streams: int, packers: ThreadPoolExecutor) -> Iterator[Packed]:
+    """In order. They are packed while the next batches are read."""
+    waiting: deque[Future[Packed]] = deque()
+    constants: dict[int, Array] = {}
+    for chunk in _chunks(batches, min(CHUNK_ROWS, max(_LEAST_CHUNK_ROWS, _CHUNK_ROWS_PER_STREAM * streams))):
+        waiting.append(packers.submit(packed, chunk, streams, constants))
+        while waiting and (len(waiting) > _PACKERS or waiting[0].done()):
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def _chunks(batches: Iterable[Events], least: int) -> Iterator[list[Events]]:
     chunk, rows = [], 0
     for events in batches:
-        chunk.append(events)
-        rows += events.rows
-        if rows >= CHUNK_ROWS:
+        if events.rows:
+            chunk.append(events)
+            rows += events.rows
+        if rows >= least:
             yield chunk
             chunk, rows = [], 0
     if rows:
         yield chunk
-
-
-def _is_narrow(events: Events) -> bool:
-    for name, column in _STORED.items():
-        values, kept = getattr(events, name), np.iinfo(column.narrow or column.dtype)
-        least, most = (kept.min, kept.max) if column.narrow else (column.default, column.default)
-        # Each extreme takes a pass over the column, so those that its type rules out are not looked for.
-        if most < np.iinfo(column.dtype).max and values.max(initial=most) > most:
-            return False
-        if least > np.iinfo(column.dtype).min and values.min(initial=least) < least:
-            return False
-    return True
-
-
-@compiled
-def _count(streams: Array, counts: Array) -> None:
-    for index in range(len(streams)):
-        counts[streams[index]] += 1
-
-
-@compiled
-def _scatter(events: Events, place: int, ends: Array, rows: Array) -> int:
-    """`rows` are wide or narrow. Returns the most rows in one instruction."""
-    longest = span = 1
-    for index in range(len(events.stream)):
-        stream = events.stream[index]
-        row = rows[ends[stream]]
-        ends[stream] += 1
-        copy_row(row, events, index)
-        row.place = place + index
-        span = span + 1 if row.flags & Flag.CONTINUES else 1
-        longest = max(longest, span)
-    return longest

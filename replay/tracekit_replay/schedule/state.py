@@ -6,7 +6,8 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tracekit_replay.compiled.records import F64, I32, I64, U8, U64, Bool, Record, Records
-from tracekit_replay.schedule.spool import NarrowRow, Row, Segment
+from tracekit_replay.schedule.packing import Packing, Row
+from tracekit_replay.schedule.spool import Segment
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Space
 
@@ -218,7 +219,9 @@ class Schedule(NamedTuple):
     control: Records[Control]  # one record
     cursors: Records[Cursor]  # by stream
     rows: Records[Row]  # a window on the spool, in slots
-    narrow_rows: Records[NarrowRow]  # where narrow rows are read to, before they are widened into `rows`
+    row_words: Array  # the same memory, as words
+    packed_rows: Array  # where rows are read to, before they are unpacked
+    packings: Records[Packing]  # by chunk of the spool
     slot_owners: Array  # the stream whose rows each slot holds
     segments: Records[Segment]
     ready: Records[ReadyStream]  # this and the next are the queue

@@ -6,10 +6,10 @@ from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.searching import first_at_least
 from tracekit_replay.passes.lanes import lane_address
 from tracekit_replay.schedule.lock_uses import note_held, note_take
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.phases import count_arrivals, naming_lanes, phase_of
 from tracekit_replay.schedule.placement import let_dependents_start
 from tracekit_replay.schedule.ready import delay, make_ready, wake
-from tracekit_replay.schedule.spool import Row
 from tracekit_replay.schedule.state import Action, AwaitedFlag, Barrier, Control, Cursor, Lock, Schedule
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Space

@@ -13,11 +13,12 @@ from tracekit_schemas.events import Array
 from tracekit_schemas.frames import frame
 from tracekit_schemas.vocabulary import Cause, Counter
 
+_NONE = -1
 # The columns that count each cache operation, the lines that it affected, and the misses that it caused.
 _FLUSHES = (
     ("l1", "invalidate", Counter.L1_INVALIDATES, tallies.L1_LINES_DROPPED, tallies.L1_REFETCHES),
     ("l2", "invalidate", Counter.L2_INVALIDATES, tallies.L2_LINES_DROPPED, tallies.L2_REFETCHES),
-    ("l2", "writeback", Counter.L2_WRITEBACKS, tallies.LINES_WRITTEN_BACK, None),
+    ("l2", "writeback", Counter.L2_WRITEBACKS, tallies.LINES_WRITTEN_BACK, _NONE),
 )
 
 
@@ -25,14 +26,14 @@ def effect_tables(counts: Array, **tables: Mapping[str, Any] | pl.DataFrame) -> 
     """The given tables, and those that follow from each request's counts."""
     active, tried = np.flatnonzero(counts[:, : len(Counter)].any(1)), np.flatnonzero(counts[:, Counter.CAS_ATTEMPTS])
     tables["traffic"] = {"request": active, **_counters(counts[active])}
-    tables["flushes"] = pl.concat(_flushes(counts, *columns) for columns in _FLUSHES)
+    tables["flushes"] = _flushes(counts)
     tables["cas"] = {
         "request": tried,
         "attempts": counts[tried, Counter.CAS_ATTEMPTS],
         "retries": counts[tried, Counter.CAS_RETRIES],
         "observed_attempts": pl.Series(counts[tried, tallies.OBSERVED_ATTEMPTS]).replace(0, None),
     }
-    return {name: frame(EFFECTS[name], pl.DataFrame(columns)) for name, columns in tables.items()}
+    return {name: frame(EFFECTS[name], columns) for name, columns in tables.items()}
 
 
 def cost_table(shares: Array, delays: Array, launch_ns: float | None = None) -> pl.DataFrame:
@@ -68,11 +69,18 @@ def timeline_table(timeline: Timeline, width: float, time_ns: float) -> dict[str
 
 
 def _counters(counts: Array) -> dict[str, Array]:
-    return {counter.label: counts[:, counter] for counter in Counter}
+    columns = counts.T.copy()
+    return {counter.label: columns[counter] for counter in Counter}
 
 
-def _flushes(counts: Array, level: str, kind: str, operations: int, lines: int, refetches: int | None) -> pl.DataFrame:
-    request = np.flatnonzero(counts[:, operations])
-    columns = {"request": request, "operations": counts[request, operations], "lines": counts[request, lines]}
-    columns["refetches"] = np.zeros_like(request) if refetches is None else counts[request, refetches]
-    return pl.DataFrame(columns).with_columns(level=pl.lit(level), kind=pl.lit(kind))
+def _flushes(counts: Array) -> dict[str, Any]:
+    levels, kinds, operations, lines, refetches = map(np.array, zip(*_FLUSHES, strict=True))
+    which, request = np.nonzero(counts[:, operations].T)
+    return {
+        "request": request,
+        "level": levels[which].tolist(),
+        "kind": kinds[which].tolist(),
+        "operations": counts[request, operations[which]],
+        "lines": counts[request, lines[which]],
+        "refetches": np.where(refetches[which] == _NONE, 0, counts[request, refetches[which]]),
+    }

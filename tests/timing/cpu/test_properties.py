@@ -33,7 +33,7 @@ def drawn_program(seed, threads, rows=3000):
     request = np.where(draw.random(rows) < 0.7, kinds[1], draw.choice(kinds, rows))
     addr = draw.integers(0, draw.choice([16, 200, 50_000], rows)) * 4
     flags = (draw.random(rows) < 0.05) * Flag.AWAITS_LOADS
-    # A large value makes its chunk of the spool a wide one.
+    # A large value makes the rows of its chunk of the spool take more words.
     value = np.where((draw.random(rows) < 0.01) & (request == kinds[1]), 1 << 40, 0)
     script.write(
         make_events(

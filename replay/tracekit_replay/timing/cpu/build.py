@@ -105,9 +105,9 @@ def with_capacity(cpu: Cpu) -> Cpu:
     return cpu._replace(
         lines=lines,
         successes=successes,
-        contended=_at_least(state.ContendedLine, cpu.contended, progress.contended + room),
-        copies=_at_least(state.Copy, cpu.copies, progress.copies + room),
-        writes=_at_least(state.LineWrite, cpu.writes, progress.writes + room),
+        contended=_with_room(state.ContendedLine, cpu.contended, progress.contended, room),
+        copies=_with_room(state.Copy, cpu.copies, progress.copies, room),
+        writes=_with_room(state.LineWrite, cpu.writes, progress.writes, room),
     )
 
 
@@ -115,11 +115,11 @@ def _hash_table(record: type[One], entries: int) -> Records[One]:
     return record.array(1 << int(2 * entries).bit_length())
 
 
-def _at_least(record: type[One], table: Records[One], length: int) -> Records[One]:
-    if len(table) >= length:
+def _with_room(record: type[One], table: Records[One], last: int, room: int) -> Records[One]:
+    if len(table) >= last + room:
         return table
-    longer = record.array(2 * length)
-    longer[: len(table)] = table
+    longer = record.array(2 * (last + room))
+    longer[: last + 1] = table[: last + 1]
     return longer
 
 

@@ -74,12 +74,10 @@ def _run_alone(cpu: Cpu, program: Program) -> Cpu:
 
 
 def _run_scheduled(cpu: Cpu, scheduler: Schedule) -> Cpu:
-    rows = _NO_ROWS._replace(**{name: scheduler.rows[name] for name in _NO_ROWS._fields if name != "stream"})
-
     def proceed() -> bool:
         nonlocal cpu
         cpu = with_capacity(cpu)
-        return advance(scheduler, cpu, rows)
+        return advance(scheduler, cpu)
 
     run_to_end(scheduler, "replaying", proceed)
     return cpu
@@ -103,7 +101,8 @@ def _effects(cpu: Cpu, waited: Array | float) -> Effects:
         time_ns = float(least)
     line_ns = max(line_ns, min(spec.core_read_line_ns, spec.core_streaming_line_ns) / spec.used_cores)
     saturated = time_ns > 0 and dram_lines.sum() * line_ns >= _NEAR_ITS_LIMIT * time_ns
-    busiest = max(_BOTTLENECKS, key=lambda name: shares.sum(axis=0)[_BOTTLENECKS[name]].sum())
+    by_cause = shares.sum(axis=0)
+    busiest = max(_BOTTLENECKS, key=lambda name: by_cause[_BOTTLENECKS[name]].sum())
 
     successes = np.sort(plain(cpu.successes[cpu.successes["successes"] > 0]), order=["request", "attempt"])
     sharing = sharing_table(cpu.sharing, spec.line_shift)

@@ -5,7 +5,7 @@ import numpy as np
 from tracekit_replay.compiled.decorators import compiled, inlined, internal
 from tracekit_replay.compiled.integers import signed
 from tracekit_replay.compiled.pointers import by_reference
-from tracekit_replay.schedule.cursor import fetch, move_on
+from tracekit_replay.schedule.cursor import fetch, move_on, position_ahead
 from tracekit_replay.schedule.loop import pick, postpone, retire
 from tracekit_replay.schedule.queue import earliest_key
 from tracekit_replay.schedule.state import Cursor, Schedule
@@ -22,25 +22,25 @@ _ROWS_PER_CALL = 1 << 20
 
 @compiled
 def feed(cpu: Cpu, rows: Events, at: int, last: int) -> int:
-    return run_rows(by_reference(cpu), cpu.threads[0], by_reference(rows), at, len(rows.addr), last, np.inf, True)
+    return run_rows(by_reference(cpu), cpu.threads[0], rows, at, len(rows.addr), last, np.inf, True)
 
 
 @compiled
-def advance(schedule: Schedule, cpu: Cpu, rows: Events) -> bool:
-    """`rows` views the scheduler's window. False once no thread can run."""
-    return _run(by_reference(schedule), by_reference(cpu), by_reference(rows))
+def advance(schedule: Schedule, cpu: Cpu) -> bool:
+    """False once no thread can run."""
+    return _run(by_reference(schedule), by_reference(cpu))
 
 
 @internal
-def _run(schedule: Schedule, cpu: Cpu, rows: Events) -> bool:
-    spec, progress, control = cpu.spec, cpu.progress, schedule.control[0]
+def _run(schedule: Schedule, cpu: Cpu) -> bool:
+    spec, progress, control, rows = cpu.spec, cpu.progress, schedule.control[0], schedule.rows
     stop = control.retired + _ROWS_PER_CALL
     while control.retired < stop and progress.capacity > 0:
         stream = pick(schedule) if progress.paused == NOBODY else progress.paused
         if stream < 0:
             return False
         thread, cursor = cpu.threads[stream], schedule.cursors[stream]
-        request = cpu.requests[rows.request[cursor.at]]
+        request = cpu.requests[rows[cursor.at].request]
         rival = earliest_key(schedule) if control.ready else np.inf
         if progress.paused == NOBODY:
             if (thread.lag or request.spin) and spec.by_clock and is_waking(schedule, cpu, stream, request):
@@ -60,11 +60,11 @@ def _run(schedule: Schedule, cpu: Cpu, rows: Events) -> bool:
                 end = _recorded_turn_end(schedule, cpu, cursor, end, rival)
             reached = run_rows(cpu, thread, rows, at, end, at + cursor.left - 1, horizon, request.synchronises)
             if request.synchronises and reached == end:
-                cursor.span, seen = 1, seen_at(cpu, core, request, rows.addr[at])
+                cursor.span, seen = 1, seen_at(cpu, core, request, rows[at].addr)
                 if request.frees_lock and spec.sleeps:
                     wake_waiter(schedule, cpu, stream, core, request)
                 # Those at a barrier sleep, and the last to come is as long in waking them.
-                sleeps = request.spin == Spin.SLEEP and not request.size and rows.value[at] > 1 and spec.by_clock
+                sleeps = request.spin == Spin.SLEEP and not request.size and rows[at].value > 1 and spec.by_clock
                 retire(schedule, stream, core.clock + sleeps * spec.wake_ns, seen)
                 if sleeps:
                     schedule.waited[request.number] += spec.wake_ns
@@ -85,7 +85,7 @@ def _run(schedule: Schedule, cpu: Cpu, rows: Events) -> bool:
             goes_on = reached == end and cursor.left > 0 and core.clock >= horizon
             if goes_on:
                 fetch(schedule, stream)
-            if not goes_on or cpu.requests[rows.request[cursor.at]].synchronises:
+            if not goes_on or cpu.requests[rows[cursor.at].request].synchronises:
                 postpone(schedule, stream, core.clock)
                 break
         thread.left = core.clock
@@ -97,7 +97,9 @@ def _run(schedule: Schedule, cpu: Cpu, rows: Events) -> bool:
 @inlined
 def _recorded_turn_end(schedule: Schedule, cpu: Cpu, cursor: Cursor, limit: int, rival: float) -> int:
     """The first row in the window that synchronises, or that the source put after another thread's."""
-    chunk, rows, end = schedule.segments[cursor.segment].chunk, schedule.rows, cursor.at + 1
-    while end < limit and chunk + rows[end].place < rival and not cpu.requests[rows[end].request].synchronises:
+    end = cursor.at + 1
+    while end < limit and position_ahead(schedule, cursor, end - cursor.at) < rival:
+        if cpu.requests[schedule.rows[end].request].synchronises:
+            break
         end += 1
     return end

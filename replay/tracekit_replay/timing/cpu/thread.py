@@ -6,6 +6,7 @@ Most rows of most traces are plain accesses that the core's own caches serve, an
 from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.host_prefetch import prefetch
 from tracekit_replay.compiled.integers import signed, unsigned
+from tracekit_replay.compiled.rows import Rows, row_at
 from tracekit_replay.machines.lowering.steps import Access
 from tracekit_replay.timing.cpu import cache, state
 from tracekit_replay.timing.cpu.access import access
@@ -28,7 +29,7 @@ from tracekit_replay.timing.cpu.pipeline import (
     stall,
 )
 from tracekit_replay.timing.cpu.state import ACCESSING, LOADING, NEVER, UNISSUED, Core, Cpu, CpuRequest, CpuThread
-from tracekit_schemas.events import Array, Events
+from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Cause, Counter, Flag
 
 # A core that has met no other for a while may run ahead of the rest on hits, which saves most turns of the scheduler.
@@ -39,9 +40,7 @@ _HUGE_PAGE = 2 << 20
 
 
 @internal
-def run_rows(
-    cpu: Cpu, thread: CpuThread, rows: Events, at: int, end: int, last: int, horizon: float, alone: bool
-) -> int:
+def run_rows(cpu: Cpu, thread: CpuThread, rows: Rows, at: int, end: int, last: int, horizon: float, alone: bool) -> int:
     """Run until `end`, until the clock passes `horizon`, or until the tables are full. Returns the first row left.
 
     The thread ends with row `last`. Unless it is `alone`, it also stops before a row that synchronises.
@@ -50,23 +49,28 @@ def run_rows(
     while at < end:
         if thread.phase == UNISSUED and not core.shadow:
             lead = min(max(horizon - core.met, 0.0) * _LEAD_PER_QUIET_NS, _MAX_LEAD_NS)
-            at = _run_hits(cpu, thread, core, rows, at, end, horizon + lead)
+            # The loop is compiled for each case, since the plain one then has registers for all that it needs.
+            if cpu.spec.chained:
+                at = _run_hits(cpu, thread, core, rows, at, end, horizon + lead, True)
+            else:
+                at = _run_hits(cpu, thread, core, rows, at, end, horizon + lead, False)
             if at == end:
                 break
         if at + _LOOKAHEAD < end:
-            _warm_line(cpu, core, rows.addr[at + _LOOKAHEAD])
-        request = cpu.requests[rows.request[at]]
+            _warm_line(cpu, core, row_at(rows, at + _LOOKAHEAD).addr)
+        row = row_at(rows, at)
+        request = cpu.requests[row.request]
         if thread.phase == UNISSUED:
             if request.synchronises and not alone:
                 return at
             if cpu.spec.chained:
-                thread.ready = address_known(thread, signed(rows.depends[at]))
+                thread.ready = address_known(thread, signed(row.depends))
                 # What leads up to an access is taken to need what its address needs, and so cannot have run earlier.
                 core.shadow = min(core.shadow, max(core.clock - thread.ready, 0.0))
-            _issue(cpu, thread, core, request, signed(rows.work[at]), rows.cycles[at], signed(rows.flags[at]))
+            _issue(cpu, thread, core, request, signed(row.work), row.cycles, signed(row.flags))
             if request.kind == state.UPDATE:
-                await_line(cpu, core, signed(rows.addr[at] >> unsigned(cpu.spec.line_shift)))
-        if not _complete(cpu, thread, core, request, rows.addr[at], rows.value[at], horizon):
+                await_line(cpu, core, signed(row.addr >> unsigned(cpu.spec.line_shift)))
+        if not _complete(cpu, thread, core, request, row.addr, row.value, horizon):
             return at
         if cpu.spec.chained and request.reads:
             note_read(thread, max(thread.value_back, core.clock))
@@ -182,22 +186,26 @@ def _next_line(cpu: Cpu, thread: CpuThread, core: Core, request: CpuRequest, add
         enqueue(cpu, core, which, request.number, cause, line, arrives)
 
 
-@internal
-def _run_hits(cpu: Cpu, thread: CpuThread, core: Core, rows: Events, at: int, end: int, horizon: float) -> int:
+@inlined
+def _run_hits(
+    cpu: Cpu, thread: CpuThread, core: Core, rows: Rows, at: int, end: int, horizon: float, chained: bool
+) -> int:
     """Returns the first row that needs more than a hit in L1 or L2, or that would issue after `horizon`."""
     # What the loop reads is kept in variables, since each store to a tag could otherwise have changed it.
     spec, requests, tags, weight, l1 = cpu.spec, cpu.requests, cpu.tags, cpu.progress.weight, core.l1
-    request_of, addr_of, work_of, flags_of = rows.request, rows.addr, rows.work, rows.flags
-    cycles_of, depends_of, chained = rows.cycles, rows.depends, spec.chained
     line_bytes, shift = spec.line, unsigned(spec.line_shift)
     clock, instructions, stores = core.clock, core.instructions, core.stores
+    instruction_ns, ways = spec.instruction_ns, l1.ways
+    following = cache.set_of(l1, signed(row_at(rows, at).addr >> shift))
     while at < end:
-        row = unsigned(at)
-        request, addr, work = requests[request_of[row]], addr_of[row], signed(work_of[row])
-        writes, issue_ns = request.writes, work * spec.instruction_ns + request.issue_ns
+        # The next row's set is worked out before the branches below, which the host often mispredicts.
+        first, following = following, cache.set_of(l1, signed(row_at(rows, min(at + 1, end - 1)).addr >> shift))
+        row = row_at(rows, at)
+        request, addr, work = requests[row.request], row.addr, signed(row.work)
+        writes, issue_ns = request.writes, work * instruction_ns + request.issue_ns
         if chained:
-            issue_ns = max(issue_ns, cycles_of[row] * spec.cycle_ns)
-        if (signed(addr) & (line_bytes - 1)) + request.fast_size > line_bytes or flags_of[row]:
+            issue_ns = max(issue_ns, row.cycles * spec.cycle_ns)
+        if (signed(addr) & (line_bytes - 1)) + request.fast_size > line_bytes or row.flags:
             break
         if (
             instructions + work + 1 >= core.loads_due
@@ -207,8 +215,7 @@ def _run_hits(cpu: Cpu, thread: CpuThread, core: Core, rows: Events, at: int, en
             break
         line = signed(addr >> shift)
         blocking, dirty = (LATE | SHARED, DIRTY) if writes else (LATE, 0)
-        first = cache.set_of(l1, line)
-        entry = cache.use(tags, first, l1.ways, line)
+        entry = cache.use(tags, first, ways, line)
         in_l1 = cache.holds(entry, line)
         if in_l1:
             tags[unsigned(first)] = entry if entry & blocking else entry | dirty
@@ -218,7 +225,7 @@ def _run_hits(cpu: Cpu, thread: CpuThread, core: Core, rows: Events, at: int, en
         else:
             moved = _move_up(request, core, tags, line, entry, blocking)
             if not moved:
-                cache.put_last(tags, first, first + l1.ways - 1, entry)
+                cache.put_last(tags, first, first + ways - 1, entry)
                 break
             tags[unsigned(first)] = (moved & ~DIRTY) | dirty
             core.clock = clock + issue_ns
@@ -229,7 +236,7 @@ def _run_hits(cpu: Cpu, thread: CpuThread, core: Core, rows: Events, at: int, en
         stores += writes
         at += 1
         if chained and not writes:
-            ready = address_known(thread, signed(depends_of[row]))
+            ready = address_known(thread, signed(row.depends))
             back = hit_back(cpu, core, line, max(clock, ready), not in_l1)
             note_read(thread, back)
             if ready > clock:

@@ -18,7 +18,7 @@ from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.machines.lowering.steps import Access
 from tracekit_replay.passes.lanes import lane_address
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu import coalesce, memory_side
 from tracekit_replay.timing.gpu.cache import drop

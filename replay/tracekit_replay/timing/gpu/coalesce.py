@@ -6,7 +6,7 @@ from tracekit_replay.compiled.hashing import evenly
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.passes.lanes import lane_address
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu.state import Gpu, GpuSpec, Touch
 from tracekit_schemas.vocabulary import Space

@@ -7,7 +7,7 @@ from tracekit_replay.compiled.bits import count_bits
 from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu.coalesce import BANKS, coalesce, conflict_cycles
 from tracekit_replay.timing.gpu.l1 import send_lines

@@ -9,7 +9,7 @@ from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.passes.lanes import lane_address
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu.cache import widened
 from tracekit_replay.timing.gpu.coalesce import sector_count, touched_sectors

@@ -9,7 +9,7 @@ from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.machines.lowering.steps import Access
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu import state
 from tracekit_replay.timing.gpu.atomics import begin_loop, count_recorded, end_round, group_lanes, touch_groups
