@@ -42,7 +42,7 @@ compile-cpu: $(READY)
 compile-gpu: $(READY)
 	$(BIN)/tracekit sweep warp-put --set groups=1 > /dev/null
 
-BENCHMARKS := cpu_replay gpu_replay ingest accelsim check advise startup team_atomics scale recorder interpret
+BENCHMARKS := cpu_replay gpu_replay repeats ingest accelsim check advise startup team_atomics scale recorder interpret
 
 # Run these on an idle machine. One that fails does not stop the rest.
 bench: $(READY)

@@ -74,6 +74,21 @@ def on_a_gpu(folder: Path) -> None:
         tracekit.replay(tracekit.ingest(FIXTURES / name, folder / f"gpu{number}"), jobs=1)
     tracekit.replay(tracekit.emulate("warp-put", folder / "put", settings={"groups": 2}), jobs=1)
     in_the_interpreter(folder)
+    with_repeated_launches(folder)
+
+
+def with_repeated_launches(folder: Path) -> None:
+    from tracekit.store.writer import new_trace
+    from tracekit_replay.passes.repeats.cycles import FEWEST_ROWS_SAVED
+    from tracekit_schemas.events import make_events
+    from tracekit_schemas.vocabulary import Op
+
+    with new_trace(folder / "repeated", "workload") as writer:
+        writer.kind = "gpu"
+        for _ in range(3):
+            warp = writer.warps(writer.launch("look", 1, 1), 0, 0)
+            writer.write(make_events(warp.repeat(FEWEST_ROWS_SAVED), writer.request(Op.WAIT)))
+    tracekit.replay(folder / "repeated", jobs=1)
 
 
 def in_the_interpreter(folder: Path) -> None:

@@ -34,6 +34,7 @@ Schedule = Annotated[
     str,
     typer.Option("--schedule", metavar="clock|recorded", help="Interleave threads by the model, or as the source did."),
 ]
+NoReuse = Annotated[bool, typer.Option("--no-reuse", help="Replay and check every launch, even those that repeat.")]
 Jobs = Annotated[
     int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Runs at a time. [default: one per core]")
 ]

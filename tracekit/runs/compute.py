@@ -62,7 +62,7 @@ def compute(job: Job, version: str, earlier: Outcome | None = None, *, detailed:
     tables = dict(earlier.tables) if earlier else {}
     timed = earlier.timed if earlier else stored_timing(job)
     if timed is None:
-        effects = simulate(program, job) if changed else _baseline_effects(job)
+        effects = simulate(program, job) if changed else _baseline_effects(job, None if rewritten else program)
         timed = Timed(effects.time_ns, effects.bottleneck, effects.counters, bytes_added, [*caveats, *effects.caveats])
         tables |= {name: named(name, table, program) for name, table in effects.tables.items()}
     if detailed and "sharing" in tables and "line_uses" not in tables:
@@ -86,7 +86,7 @@ def planned(job: Job) -> "Rewritten":
 def _rewritten_by(job: Job, program: Program) -> "Rewritten":
     from tracekit_replay.policies.apply import apply_policy
 
-    return apply_policy(job.policy, program, job.machine, lambda: _baseline_effects(job))
+    return apply_policy(job.policy, program, job.machine, lambda: _baseline_effects(job, None))
 
 
 def doubts_of(rewritten: "Rewritten", machine: Machine) -> dict[str, str]:
@@ -147,7 +147,7 @@ def _judge_one(
 ) -> tuple[Checked, dict[str, pl.DataFrame]]:
     from tracekit_replay.checkers.check import check_program
 
-    safety = check_program(program, job.machine, accepted=accepted)
+    safety = check_program(program, job.machine, accepted=accepted, reuse=job.reuse)
     doubts = doubts_beside(safety)
     # Beside a race, a reason why finding none would prove nothing only confuses.
     noted = {} if safety.verdict == "race" else doubts
@@ -173,7 +173,7 @@ def simulate(program: Program, job: Job) -> Effects:
     else:
         from tracekit_replay.timing.gpu.engine import simulate_gpu
 
-        effects = simulate_gpu(program, job.machine, job.schedule)
+        effects = simulate_gpu(program, job.machine, job.schedule, reuse=job.reuse)
     tables = {name: frame(schema, effects.tables.get(name)) for name, schema in EFFECTS.items() if name != "line_uses"}
     return Effects(
         effects.time_ns, effects.bottleneck, tables, (*architecture_caveats(program, job.machine), *effects.caveats)
@@ -210,11 +210,11 @@ def _shared(_key: str, _trace: Path) -> _Shared:
     return _Shared()
 
 
-def _baseline_effects(job: Job) -> Effects:
+def _baseline_effects(job: Job, program: Program | None) -> Effects:
     """Jobs that run side by side simulate their baseline once between them."""
     with _SHARING:
         shared = _shared(job.baseline.key, job.trace)
     with shared.lock:
         if shared.effects is None:
-            shared.effects = stored_effects(job.baseline) or simulate(read_program(job.trace), job)
+            shared.effects = stored_effects(job.baseline) or simulate(program or read_program(job.trace), job)
         return shared.effects

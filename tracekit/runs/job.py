@@ -22,6 +22,7 @@ class Job:
     machine: Machine
     schedule: str
     check: bool
+    reuse: bool = True  # of launches that repeat
 
     @property
     def baseline(self) -> "Job":
@@ -30,7 +31,7 @@ class Job:
     @cached_property
     def key(self) -> str:
         """Changes with all that the timing depends on."""
-        return digest(self.trace_id, self.policy, asdict(self.machine), self.schedule, self.code)
+        return digest(self.trace_id, self.policy, asdict(self.machine), self.schedule, self.reuse, self.code)
 
     @property
     def code(self) -> str:

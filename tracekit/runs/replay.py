@@ -65,14 +65,16 @@ def replay(
     accept: Sequence[str] = (),
     check: bool = True,
     schedule: str = "clock",
+    reuse: bool = True,
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> list[Run]:
     """For each machine, the baseline and then each policy. Runs are stored in the trace, and reused while they hold.
 
     The faults at each WHERE in `accept` do not count for the answers. The stored runs still count them.
+    Without `reuse`, a GPU's launches are all replayed and checked, however often they repeat.
     """
-    wanted = plan_jobs(trace, policies, machines_for(trace, machines), check=check, schedule=schedule)
+    wanted = plan_jobs(trace, policies, machines_for(trace, machines), check=check, schedule=schedule, reuse=reuse)
     return [one.run for one in judge_jobs(wanted, Accepted(listed(accept)), jobs=jobs, cluster=cluster)]
 
 
@@ -116,7 +118,13 @@ def listed(values: Iterable[Any]) -> list[Any]:
 
 
 def plan_jobs(
-    trace: AnyPath, policies: Sequence[str], machines: Sequence[Machine], *, check: bool, schedule: str
+    trace: AnyPath,
+    policies: Sequence[str],
+    machines: Sequence[Machine],
+    *,
+    check: bool,
+    schedule: str,
+    reuse: bool = True,
 ) -> list[Job]:
     manifest = read_manifest(Path(trace))
     labels = policy_labels(policies)
@@ -128,7 +136,9 @@ def plan_jobs(
             "for a what-if, trace the program with `tracekit cc` and `tracekit record`"
         )
     path = Path(trace).resolve()
-    return [Job(path, manifest["id"], label, machine, schedule, check) for machine in machines for label in labels]
+    return [
+        Job(path, manifest["id"], label, machine, schedule, check, reuse) for machine in machines for label in labels
+    ]
 
 
 def run_jobs(wanted: Sequence[Job], *, jobs: int | None, cluster: str | None) -> list[Run]:

@@ -11,7 +11,7 @@ import polars as pl
 
 from tracekit_replay.checkers import limits
 from tracekit_replay.checkers.contested import survey
-from tracekit_replay.checkers.layout import new_layout, phases_of
+from tracekit_replay.checkers.layout import new_layout
 from tracekit_replay.checkers.lock_order import doubting_lock_order, with_first_takers_last
 from tracekit_replay.checkers.meanings import hardware_of, meanings_of
 from tracekit_replay.checkers.pools import GROWTH, OutrunError, Room
@@ -19,8 +19,10 @@ from tracekit_replay.checkers.reordering.answer import with_reorderings, without
 from tracekit_replay.checkers.reordering.atoms import atoms_of
 from tracekit_replay.checkers.reordering.on_machine import MachineOrder
 from tracekit_replay.checkers.reordering.search import Search
+from tracekit_replay.checkers.shortening import shortened_check
 from tracekit_replay.checkers.sweep import Outcome, Plan, sweep
 from tracekit_replay.machines.machine import Machine
+from tracekit_replay.passes.launch_order import phases_of
 from tracekit_replay.passes.processes import with_processes_apart
 from tracekit_replay.passes.tables import matching
 from tracekit_replay.passes.transfers import emptied, transfers_of
@@ -47,17 +49,24 @@ _STREAMING_FLAG = "Visibility is unknown: an atomic store is a streaming one, so
 
 
 @with_processes_apart
-def check_program(program: Program, machine: Machine, budget: int = BUDGET, accepted: Array | None = None) -> Safety:
-    """`accepted` says of each request whether to pass over its races and stale reads. It synchronises all the same."""
+def check_program(
+    program: Program, machine: Machine, budget: int = BUDGET, accepted: Array | None = None, *, reuse: bool = True
+) -> Safety:
+    """`accepted` says of each request whether to pass over its races and stale reads. It synchronises all the same.
+
+    With `reuse`, launches that only repeat earlier ones are not looked at again.
+    """
     if reason := limits.why_unknown(program):
         return _unknown(reason)
     if program.streams.is_empty() or (program.kind == "cpu" and len(program.streams) == 1):
         return limits.within_blind_spots(program, _SAFE)
+
+    def check(part: Program) -> Safety:
+        part = _without_lone_transfers(part)
+        return _in_another_lock_order(part, _either_way(part, machine, budget, accepted), machine, budget, accepted)
+
     try:
-        program = _without_lone_transfers(program)
-        safety = _either_way(program, machine, budget, accepted)
-        safety = _in_another_lock_order(program, safety, machine, budget, accepted)
-        return limits.within_blind_spots(program, safety)
+        return limits.within_blind_spots(program, shortened_check(program, check) if reuse else check(program))
     except MemoryError:
         return Safety("unknown", "unknown", {}, (_NO_MEMORY,), lasting=False)
 

@@ -3,7 +3,7 @@
 from tracekit_replay.checkers.clocks import known
 from tracekit_replay.checkers.meanings import ISSUED, STAGES
 from tracekit_replay.checkers.pools import add, find
-from tracekit_replay.checkers.state import Entry, State, own_lane
+from tracekit_replay.checkers.state import Entry, Finding, State, own_lane
 from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed
 from tracekit_replay.schedule.phases import ADDRESS_BITS, OF_THE_CLUSTER
@@ -33,8 +33,8 @@ def report(state: State, checker: int, entry: Entry, thread: int, stage: int) ->
     finding = state.findings.items[find(state.findings, space, key)]
     if finding.accesses < state.settings.width:
         _describe(state, checker, space, key, entry, thread, stage)
-    elif finding.serial != now.serial:
-        finding.accesses, finding.serial = finding.accesses + 1, now.serial
+    else:
+        _count(state, finding)
 
 
 @internal
@@ -52,8 +52,15 @@ def _describe(state: State, checker: int, space: int, key: int, entry: Entry, th
         finding.checker, finding.stage, finding.addr, finding.logged = checker, stage, now.addr, now.logged
         earlier.request, earlier.thread, earlier.time = entry.request, thread, known(state.clocks, entry.times, thread)
         later.request, later.thread, later.time = now.request, now.first + now.lane, now.time
+    _count(state, finding)
+
+
+@inlined
+def _count(state: State, finding: Finding) -> None:
+    now = state.now
     if finding.serial != now.serial:
         finding.accesses, finding.serial = finding.accesses + 1, now.serial
+        finding.in_all += state.launches[state.layout.streams[now.stream].launch].stands_for
 
 
 @inlined

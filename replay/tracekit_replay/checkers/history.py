@@ -20,6 +20,10 @@ MOST_ALIKE = 6  # entries of a cell, before they are merged
 def touch(state: State, meaning: Meaning, cell: Cell, start: int, touched: int) -> None:
     """Check the access in hand against a cell, and enter it there. `touched` has a bit for each of its bytes."""
     now, entries = state.now, state.entries.items
+    if cell.phase != now.phase:
+        # All that earlier phases of launches did is ordered and flushed, so each is judged as if it were alone.
+        forget_accesses(state, cell, -1)
+        cell.phase = now.phase
     before, index, alike, entered = 0, signed(cell.history), 0, False
     while index:
         entry = entries[index]

@@ -10,6 +10,7 @@ from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import I32, I64, Record, Records
 from tracekit_replay.compiled.searching import first_at_least
+from tracekit_replay.passes.launch_order import phases_of
 from tracekit_replay.passes.survey import clusters_of, folded, rows_of
 from tracekit_replay.passes.tables import matching
 from tracekit_replay.schedule.phases import ADDRESS_BITS, OF_THE_CLUSTER
@@ -44,6 +45,8 @@ CHANNEL = (
     .then(pl.when(TRIES_TO_WRITE).then(BULK_WRITES).otherwise(BULK_READS))
     .otherwise(pl.when(pl.col("agent") == Agent.MATRIX).then(MATRIX_CHANNEL).otherwise(COPY_CHANNEL))
 )
+# A column that a shortened program's launches have: how many each is checked in the place of, itself included.
+STANDS_FOR = "stands_for"
 
 
 class Place(Record):
@@ -140,23 +143,6 @@ def _channels(program: Program) -> Array:
     used = matching(program, IS_COPY | (is_op(Op.ASYNC_COMMIT) & (pl.col("agent") == Agent.MATRIX)))
     found = folded(map(keys, rows_of(program, used)), pl.DataFrame.unique)
     return np.sort(found["key"].to_numpy())
-
-
-def phases_of(program: Program) -> Array:
-    """By launch. A phase begins where every first launch of the rest waits for every last launch so far."""
-    after, overlaps = (program.launches[column].to_list() for column in ("after", "overlaps"))
-    unblocked_by: dict[int, list[int]] = {}
-    for launch, earlier in enumerate(after):
-        unblocked_by.setdefault(max(earlier, default=-1), []).append(launch)
-    firsts, lasts = set(unblocked_by.get(-1, ())), set[int]()
-    begins = np.zeros(len(after), np.int32)
-    for launch, earlier in enumerate(after):
-        begins[launch] = all(len(lasts) <= len(after[first]) and lasts.issubset(after[first]) for first in firsts)
-        firsts.discard(launch)
-        firsts.update(unblocked_by.get(launch, ()))
-        lasts.difference_update(earlier, [overlaps[launch]])
-        lasts.add(launch)
-    return np.cumsum(begins) - 1
 
 
 def predecessors(program: Program, has_rows: Array) -> tuple[Array, Array]:

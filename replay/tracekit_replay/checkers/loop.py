@@ -69,7 +69,7 @@ def _run(schedule: Schedule, state: State, stream: int, row: Row) -> None:
     if warp.lanes == 0 or warp.barrier or (own_lanes and not warp.own_lanes):
         prepare(state, stream, own_lanes)
     now.stream, now.request, now.block, now.first = stream, row.request, place.block, place.first
-    now.time, now.serial = warp.time + 1, now.serial + 1
+    now.time, now.serial, now.phase = warp.time + 1, now.serial + 1, place.phase
     lanes = signed(row.mask) if state.layout.span > 1 else 1
     watches = state.settings.watches and meaning.synchronises
     if watches:

@@ -94,6 +94,7 @@ class Launch(Record):
     ended: Clock  # what happens before its end
     overlaps: I32  # the launch that it overlaps, until `ended` has that one's too; or -1
     early_after: I32  # the launch that it overlaps, or -1
+    stands_for: I32  # so many launches, itself included, since those that repeat it may be left out
 
 
 class Barrier(Keyed):
@@ -109,6 +110,7 @@ class Cell(Record):
 
     history: I32  # the first Entry
     flags: I32  # the first Flag that starts in it
+    phase: I32  # of launches, that its history is from
     lives: I32  # that its bytes have begun, while accesses are logged for reorderings
 
 
@@ -164,6 +166,7 @@ class Finding(Keyed):
     """A pair of requests that a checker objects to, with an early instance."""
 
     accesses: I64  # of lanes, that came second in an instance
+    in_all: I64  # the same, with those of the launches that were left out as repeats
     serial: I64  # of the last of them
     addr: I64  # of the later access
     logged: I64  # the length of the log by then
@@ -179,6 +182,7 @@ class Now(Record):
     stream: I64  # of the row
     request: I64  # of the row
     block: I64  # of the stream
+    phase: I64  # of its launch
     first: I64  # the thread that is the stream's lane 0
     lane: I64  # within the stream
     time: I64  # of the stream

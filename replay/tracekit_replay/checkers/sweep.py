@@ -11,7 +11,7 @@ from tracekit_replay.checkers import state as records
 from tracekit_replay.checkers.clocks import Node, collect, new_clocks
 from tracekit_replay.checkers.contested import Page, Survey
 from tracekit_replay.checkers.explain.rows import Explainer
-from tracekit_replay.checkers.layout import MATRIX_CHANNEL, Layout, predecessors
+from tracekit_replay.checkers.layout import MATRIX_CHANNEL, STANDS_FOR, Layout, predecessors
 from tracekit_replay.checkers.limits import shows_handovers
 from tracekit_replay.checkers.loop import advance
 from tracekit_replay.checkers.meanings import Hardware, Meaning
@@ -172,6 +172,7 @@ def _new_state(plan: Plan, schedule: Schedule, settings: Settings) -> State:
     ranks = np.zeros(len(live_warps), np.int32)
     ranks[streams["block"]] = streams["offset"] >> RANK_SHIFT
     overlaps = schedule.launches["overlaps"]
+    stands_for = program.launches.get_column(STANDS_FOR, default=1)
     doubtful = found.hands_over[warps["phase"]] & (not settings.follows_flags)
     return State(
         settings=settings,
@@ -187,7 +188,7 @@ def _new_state(plan: Plan, schedule: Schedule, settings: Settings) -> State:
         clocks=new_clocks(len(streams) * plan.layout.span, room, planes=settings.has_proxies),
         warps=records.Warp.array(len(warps), doubtful=doubtful),
         blocks=records.Block.array(len(live_warps), rank=ranks, live=live_warps, irregular=found.irregular),
-        launches=records.Launch.array(len(overlaps), overlaps=overlaps, early_after=overlaps),
+        launches=records.Launch.array(len(overlaps), overlaps=overlaps, early_after=overlaps, stands_for=stands_for),
         channels=records.Channel.array(channels, fellows=_fellows(program, plan.layout)),
         channel_at=np.argsort(streams["first"] if channels else ()) - len(warps),
         groups=new_pool(records.Group, room, most=0 if channels else 1),

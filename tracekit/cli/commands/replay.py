@@ -14,6 +14,7 @@ def replay(
     accept: options.Accept = None,
     no_check: options.NoCheck = False,
     schedule: options.Schedule = "clock",
+    no_reuse: options.NoReuse = False,
     jobs: options.Jobs = None,
     cluster: options.Cluster = None,
     as_json: options.AsJson = False,
@@ -26,6 +27,7 @@ def replay(
         accept=accept or (),
         check=not no_check,
         schedule=schedule,
+        reuse=not no_reuse,
         jobs=jobs,
         cluster=cluster,
     )

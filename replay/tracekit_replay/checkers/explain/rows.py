@@ -49,7 +49,7 @@ class Explainer:
         for number, checker in enumerate(CHECKERS):
             if len(own := np.flatnonzero(findings["checker"] == number)):
                 columns = {name: [self._rows[index][name] for index in own] for name in self._rows[own[0]]}
-                tables[checker.table] = frame(checker.schema, {**columns, "accesses": findings["accesses"][own]})
+                tables[checker.table] = frame(checker.schema, {**columns, "accesses": findings["in_all"][own]})
         return tables
 
     def _row(self, finding: Finding, log: Log) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from tracekit_replay.compiled.records import Records, plain
 from tracekit_replay.machines.lowering.steps import Access, Lowered, Step
 from tracekit_replay.machines.machine import Machine
 from tracekit_replay.machines.values import MAX_GPU_WAYS, SECTOR
+from tracekit_replay.passes.launch_order import places_in_phase
 from tracekit_replay.timing.gpu import state
 from tracekit_replay.timing.gpu.atomics import WIN_COLUMNS
 from tracekit_replay.timing.gpu.coalesce import BANK_DEPTH, BANKS, LOCAL_BASE, LOCAL_DEVICE_SHIFT
@@ -24,6 +25,10 @@ _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly
 _MAX_LOOPS = 1 << 17
 _MAX_WAYS_IN_ALL = 1 << 28
 _TRACKED = 1 << 16  # pages in TLBs, lines that atomics queue on, and words that CAS loops are after
+_OUTLASTS_LAUNCHES = (
+    *("units", "slices", "l2s", "channels", "buses", "links", "devices"),
+    *("caches", "sets", "ways", "dirty_sets", "pages", "hot_lines", "cas_words", "sharing"),
+)
 
 
 def read_spec(program: Program, machine: Machine) -> GpuSpec:
@@ -82,6 +87,7 @@ def new_gpu(program: Program, lowered: Lowered, spec: GpuSpec, blocks: int) -> G
         pools=state.Pools.one(),
         requests=requests,
         warps=state.Warp.aligned(len(program.streams)),
+        local_slots=places_in_phase(program) if (requests["space"] == Space.LOCAL).any() else np.zeros(0, np.uint32),
         copies=state.Copies.array(len(program.streams) * state.AGENTS * bool(requests["agent"].any())),
         blocks=state.BlockAccount.array(blocks),
         site_sets=np.zeros((len(program.streams), requests["site"].max(initial=0) // 64 + 1), np.int64),
@@ -120,6 +126,13 @@ def with_caches_of(gpu: Gpu, earlier: Gpu) -> Gpu:
     earlier.caches["launched"] = earlier.ways[: earlier.pools.ways]["ready"] = 0.0
     gpu.pools.ways = earlier.pools.ways
     return gpu._replace(caches=earlier.caches, sets=earlier.sets, ways=earlier.ways, dirty_sets=earlier.dirty_sets)
+
+
+def going_on_from(gpu: Gpu, earlier: Gpu, clock: float) -> Gpu:
+    """`gpu` is for the launches that follow those of `earlier`, which ended at `clock`."""
+    books, gpu.pools.ways = gpu.ledger.books, earlier.pools.ways
+    books.clock = books.settled = books.horizon = clock
+    return gpu._replace(**{name: getattr(earlier, name) for name in _OUTLASTS_LAUNCHES})
 
 
 def _requests(program: Program, lowered: Lowered, spec: GpuSpec) -> Records[GpuRequest]:

@@ -187,4 +187,5 @@ def range_bytes(row: Row, size: int) -> int:
 def _local_address(gpu: Gpu, addr: int, size: int, lane: int) -> int:
     """The lanes' copies of a variable lie side by side, so that a spill is coalesced."""
     within = signed(addr & _LOCAL_WINDOW) * gpu.spec.warp_size + lane * size
-    return LOCAL_BASE + unsigned((gpu.txn.device << LOCAL_DEVICE_SHIFT) + (gpu.txn.stream << 30) + within)
+    slot = signed(gpu.local_slots[gpu.txn.stream])
+    return LOCAL_BASE + unsigned((gpu.txn.device << LOCAL_DEVICE_SHIFT) + (slot << 30) + within)

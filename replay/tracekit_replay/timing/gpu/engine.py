@@ -6,44 +6,32 @@ from functools import partial
 import numpy as np
 
 from tracekit_replay.compiled.records import plain
-from tracekit_replay.machines.lowering.lower import lower
 from tracekit_replay.machines.machine import Machine
 from tracekit_replay.passes.processes import with_processes_apart
-from tracekit_replay.passes.transfers import emptied, transfers_of
-from tracekit_replay.schedule.lock_uses import lock_table
-from tracekit_replay.schedule.run import run_to_end, with_schedule
-from tracekit_replay.schedule.state import Capacity, Schedule
+from tracekit_replay.passes.repeats import CannotReuseError
+from tracekit_replay.passes.repeats.likeness import likeness_of
+from tracekit_replay.passes.transfers import transfers_of
 from tracekit_replay.timing.effects import cost_table, effect_tables, launch_table, sharing_table, timeline_table
 from tracekit_replay.timing.gpu.atomics import LAST_ATTEMPT, WIN_COLUMNS
-from tracekit_replay.timing.gpu.build import new_gpu, read_spec, with_caches_of
-from tracekit_replay.timing.gpu.loop import advance, close_books
-from tracekit_replay.timing.gpu.state import CAS, CAUSES, Gpu
-from tracekit_replay.timing.tallies import COLUMNS
+from tracekit_replay.timing.gpu.reuse import replay_with_reuse, worth_reusing
+from tracekit_replay.timing.gpu.session import Session
+from tracekit_replay.timing.gpu.state import CAS, Gpu
+from tracekit_replay.timing.gpu.totals import Totals
 from tracekit_schemas.events import Array
 from tracekit_schemas.program import Program
 from tracekit_schemas.results import Effects
-from tracekit_schemas.vocabulary import Cause, Counter
+from tracekit_schemas.vocabulary import Counter
 
-_BUDGET = 500_000
 _NEAR_ITS_LIMIT = 0.6
 
 
 @with_processes_apart
-def simulate_gpu(program: Program, machine: Machine, schedule: str = "clock") -> Effects:
-    program = emptied(program, transfers_of(program))
-    spec, lowered = read_spec(program, machine), lower(program, machine)
-    limits = {name: machine.integer(f"unit_{name}") for name in ("blocks", "threads", "shared_bytes", "registers")}
-    capacity = Capacity(int(spec.compute_units), int(spec.l2_count), **limits, launch_ns=float(spec.launch_ns))
-
-    def attempt(earlier: Gpu | None, scheduler: Schedule) -> tuple[Gpu, Effects]:
-        gpu = new_gpu(program, lowered, spec, len(scheduler.blocks))
-        gpu = with_caches_of(gpu, earlier) if earlier else gpu
-        run_to_end(scheduler, f"replaying on {machine.name}", lambda: advance(scheduler, gpu, _BUDGET))
-        return gpu, _effects(gpu, scheduler)
-
-    (gpu, effects), caveats = with_schedule(program, schedule, capacity, partial(attempt, None))
+def simulate_gpu(program: Program, machine: Machine, schedule: str = "clock", *, reuse: bool = True) -> Effects:
+    """With `reuse`, launches that repeat are replayed only until their effects have settled."""
+    session = _replayed(program, machine, schedule, reuse, None)
     if machine.text("start") == "warm":
-        (_, effects), caveats = with_schedule(program, schedule, capacity, partial(attempt, gpu))
+        session = _replayed(program, machine, schedule, reuse, session.gpu)
+    effects, caveats = _effects(session.gpu, session.totals), tuple(session.caveats)
     native = machine.integer("warp_size")
     for width in sorted(set(program.launches["warp_size"].filter(~transfers_of(program))) - {native}):
         caveats += (
@@ -52,31 +40,46 @@ def simulate_gpu(program: Program, machine: Machine, schedule: str = "clock") ->
     kernels = np.flatnonzero(~transfers_of(program))
     if len(kernels) and kernels[-1] - kernels[0] >= len(kernels):
         caveats += ("The host's copies and memsets between kernels take no time here, and leave the caches alone.",)
+    if reused := np.count_nonzero(session.totals.reused[kernels]):
+        caveats += (
+            f"{reused:,} of the {len(kernels):,} launches reuse the settled effects of equal ones before them. "
+            "`replay --no-reuse` replays them all.",
+        )
     return replace(effects, caveats=caveats)
 
 
-def _effects(gpu: Gpu, scheduler: Schedule) -> Effects:
-    launches = scheduler.launches
-    time_ns = float(launches["end"].max(initial=0.0))
-    close_books(gpu.ledger, time_ns)
-    launch_ns = float(gpu.ledger.books.launch_ns)
-    shares, delays = (gpu.ledger.costs[name].reshape(-1, CAUSES) for name in ("time_ns", "thread_ns"))
-    delays[: len(scheduler.waited), Cause.WAIT] += scheduler.waited
-    counts, by_launch = np.split(gpu.counts.reshape(-1, COLUMNS), [len(gpu.requests)])
+def _replayed(program: Program, machine: Machine, schedule: str, reuse: bool, warmed: Gpu | None) -> Session:
+    new_session = partial(Session, program, machine, schedule, warmed)
+    session = new_session()
+    if reuse and (likeness := likeness_of(program)) and (stretches := worth_reusing(likeness, schedule)):
+        try:
+            replay_with_reuse(program, likeness, stretches, session)
+        except CannotReuseError:
+            session = new_session()
+        else:
+            return session
+    session.replay(program)
+    return session
+
+
+def _effects(gpu: Gpu, totals: Totals) -> Effects:
+    totals.close(gpu)
+    time_ns, sums = totals.time_ns, totals.sums
+    launch_ns = float(sums["launch_ns"])
     tables = effect_tables(
-        counts,
-        costs=cost_table(shares, delays, launch_ns),
-        launches=launch_table(launches["start"] - launches["delay"], launches["end"], by_launch),
-        locks=lock_table(scheduler),
-        cas_histogram=_cas_histogram(gpu, counts),
+        sums["counts"],
+        costs=cost_table(sums["shares"], sums["delays"], launch_ns),
+        launches=launch_table(totals.spans[:, 0], totals.spans[:, 1], totals.by_launch),
+        locks=totals.locks,
+        cas_histogram=_cas_histogram(gpu, sums["wins"], sums["counts"]),
         sharing=sharing_table(gpu.sharing, gpu.spec.line_shift),
-        timeline=timeline_table(gpu.timeline, gpu.timeline.width, time_ns),
+        timeline=timeline_table(totals.timeline, totals.timeline.width, time_ns),
     )
     return Effects(time_ns, _bottleneck(gpu, time_ns - launch_ns, launch_ns), tables)
 
 
-def _cas_histogram(gpu: Gpu, counts: Array) -> dict[str, Array]:
-    wins = gpu.wins.reshape(-1, WIN_COLUMNS)[1:, : LAST_ATTEMPT + 1].cumsum(axis=1)
+def _cas_histogram(gpu: Gpu, wins: Array, counts: Array) -> dict[str, Array]:
+    wins = wins.reshape(-1, WIN_COLUMNS)[1:, : LAST_ATTEMPT + 1].cumsum(axis=1)
     loop, attempt = np.nonzero(wins)
     won = counts[:, Counter.CAS_ATTEMPTS] - counts[:, Counter.CAS_RETRIES]
     single = np.flatnonzero((gpu.requests["kind"] == CAS) & (won > 0))

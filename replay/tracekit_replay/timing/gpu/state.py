@@ -379,6 +379,7 @@ class Gpu(NamedTuple):
     pools: Pools
     requests: Records[GpuRequest]
     warps: Records[Warp]  # by stream
+    local_slots: Array  # by stream, if the program uses local memory: launches that never overlap use the same
     copies: Records[Copies]  # by stream and agent, if the program makes any
     blocks: Records[BlockAccount]
     site_sets: Array  # a row of bits for each live warp: the sites that it has passed since it last looped
