@@ -119,7 +119,7 @@ def _threads_linger() -> bool:
 
 def _run(words: list[str]) -> None:
     # The libraries make half a million lasting objects, and searching them for cycles would take a third of the start.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     logger = logging.getLogger("tracekit")
     logger.handlers = [_Notes()]

@@ -13,7 +13,6 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tracekit.store.digests import SEAL
@@ -108,7 +107,8 @@ def _check_groups(file: pq.ParquetFile, limits: Mapping[str, int]) -> None:
                 raise ValueError(f"its footer misnames `{name}`")
             if name not in decoded.column_names or not pa.types.is_integer(decoded[name].type):
                 continue
-            low, high = (value.as_py() for value in pc.min_max(decoded[name]).values())
+            values = pl.Series(decoded[name]).drop_nulls().to_numpy()
+            low, high = (int(values.min()), int(values.max())) if len(values) else (None, None)
             said = chunk.statistics
             if said and said.has_min_max and (said.min, said.max) != (low, high):
                 raise ValueError(f"its footer misstates `{name}`")
@@ -133,14 +133,22 @@ def current_table(path: Path, table: str, stored: pa.Table) -> pl.DataFrame:
     declared = COLUMNS[table]
     for name, default in missing_columns(path, table, stored.column_names).items():
         stored = stored.append_column(name, pa.repeat(pa.scalar(default, declared[name].type), len(stored)))
-    # The cast leaves the file's own notes on its columns behind, as Polars panics on damaged ones.
-    rows = pl.DataFrame(stored.select(list(declared)).cast(pa.schema({n: c.type for n, c in declared.items()})))
+    # A new schema leaves the file's own notes on its columns behind, as Polars panics on damaged ones.
+    schema = pa.schema({name: _as_polars_writes(column.type) for name, column in declared.items()})
+    rows = pl.DataFrame(pa.Table.from_arrays(stored.select(list(declared)).columns, schema=schema))
     for name, column in declared.items():
         if column.codes:
             known = range(reduce(or_, Hint) + 1) if column.codes is Hint else column.codes
             if unknown := set(rows[name].unique()) - set(known):
                 raise from_later_release(path, f"{name} code {unknown.pop()}")
     return rows
+
+
+def _as_polars_writes(kind: pa.DataType) -> pa.DataType:
+    """Such a column needs no cast, for which Arrow would first spend 30 ms on importing."""
+    if pa.types.is_list(kind):
+        return pa.large_list(_as_polars_writes(kind.value_type))
+    return pa.large_string() if kind == pa.string() else kind
 
 
 def current_sql(path: Path, table: str, stored: Collection[str], source: str) -> str:

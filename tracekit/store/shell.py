@@ -121,7 +121,9 @@ def _is_in_use(database: Path) -> bool:
         return False
     # This process's own lock, as of a notebook's connection, would not stop the one below, and closing would drop it.
     with suppress(OSError):
-        if re.search(rf"WRITE {os.getpid()} \S+:{database.stat().st_ino} ", Path("/proc/locks").read_text()):
+        own_lock = rf"WRITE {os.getpid()} \S+:{database.stat().st_ino} "
+        # Reading the kernel's list of locks makes it wait for every core, which can take 20 ms.
+        if _is_open_here(database) and re.search(own_lock, Path("/proc/locks").read_text()):
             return True
     with database.open("rb") as file:
         try:
@@ -129,6 +131,14 @@ def _is_in_use(database: Path) -> bool:
         except (BlockingIOError, PermissionError):
             return True
     return Path(f"{database.resolve()}.wal").exists()
+
+
+def _is_open_here(path: Path) -> bool:
+    for link in Path("/proc/self/fd").iterdir():
+        with suppress(OSError):
+            if link.samefile(path):
+                return True
+    return False
 
 
 @cache

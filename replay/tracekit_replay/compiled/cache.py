@@ -1,6 +1,7 @@
 """Machine code on disk: first what came with the wheel, then what this user has compiled.
 
 A file's name covers the function's fingerprint, its argument types, the compiler and the CPU, so none is ever stale.
+Beside the private parts of Numba that `decorators.py` lists, this uses `CodeLibrary._get_module_for_linking`.
 """
 
 import fcntl
@@ -14,11 +15,12 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import llvmlite
+import llvmlite.binding as llvm
 import numba
 from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
@@ -49,7 +51,7 @@ class CodeCache(caching.NullCache):  # type: ignore[misc]
                 if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
                     if path.parent != SHIPPED:
                         path.touch()
-                    return compiler.CompileResult._rebuild(context, *pickle.loads(content[_DIGEST_BYTES:]))
+                    return _rebuilt(context, *pickle.loads(content[_DIGEST_BYTES:]))
         _announce()
         return None
 
@@ -58,7 +60,10 @@ class CodeCache(caching.NullCache):  # type: ignore[misc]
         if result.library.has_dynamic_globals:
             raise TypeError(f"{self._dispatcher} holds an address, such as a large array's: pass that as an argument")
         *_, path = self._paths(signature)
-        content = serialize.dumps(result._reduce())
+        *parts, environments = result._reduce()
+        # Loading an environment imports its module. Those for arrays take 40 ms, and code with no constants needs none.
+        needed = [one for one in environments if one.consts or not one.globals["__name__"].startswith("numba.np.")]
+        content = serialize.dumps((*parts, tuple(needed)))
         with suppress(OSError):
             path.with_suffix(".part").write_bytes(hashlib.sha256(content).digest() + content)
             path.with_suffix(".part").replace(path)
@@ -83,6 +88,17 @@ class CodeCache(caching.NullCache):  # type: ignore[misc]
         with suppress(OSError):
             folder.mkdir(mode=0o700, exist_ok=True)
         yield folder / f"{stem}-{os.environ.get('NUMBA_CPU_NAME') or _host(self._dispatcher)}.code"
+
+
+def _rebuilt(context: Any, saved: tuple[str, str, tuple[bytes, bytes]], described: Any, *rest: Any) -> Any:
+    """The bitcode beside the machine code takes longer to load, and only compiling a caller needs it."""
+    name, kind, (machine_code, bitcode) = saved
+    # Numba looks up only those symbols of the machine code that the bitcode defines.
+    entries = (described.llvm_func_name, described.llvm_cpython_wrapper_name, described.llvm_cfunc_wrapper_name)
+    stand_in = llvm.parse_assembly("\n".join(f'@"{entry}" = global i8 0' for entry in entries)).as_bitcode()
+    result = compiler.CompileResult._rebuild(context, (name, kind, (machine_code, stand_in)), described, *rest)
+    result.library._get_module_for_linking = cache(partial(llvm.parse_bitcode, bitcode))
+    return result
 
 
 @cache

@@ -5,7 +5,7 @@ the objects themselves, however they were imported. Rewording a comment or a mes
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from enum import Enum, EnumType
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,23 +15,29 @@ from numba import types
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 
+_PLAIN = {str, bytes, int, float, bool, type(None)}
+
 
 def fingerprint(*values: Any) -> str:
-    return hashlib.sha256("\0".join(_describe(values, (), {})).encode()).hexdigest()[:24]
+    words: list[str] = []
+    _describe(values, (), {}, words.append)
+    return hashlib.sha256("\0".join(words).encode()).hexdigest()[:24]
 
 
-def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Iterator[str]:
+def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int], say: Callable[[str], None]) -> None:
     """`names` are the attributes that the code in hand may take of a module or a class."""
     parts: Any = ()
-    if isinstance(value, Dispatcher):
-        yield repr(sorted(value.targetoptions.items()))
+    if type(value) in _PLAIN:
+        say(repr(value))
+    elif isinstance(value, Dispatcher):
+        say(repr(sorted(value.targetoptions.items())))
         parts = [value.py_func]
     elif isinstance(value, _Intrinsic):
         parts = [value._defn]
     elif isinstance(value, FunctionType) and value.__module__.startswith(("numba", "numpy", "llvmlite")):
-        yield value.__qualname__
+        say(value.__qualname__)
     elif isinstance(value, FunctionType):
-        yield f"function {seen.get(value)}"
+        say(f"function {seen.get(value)}")
         if value not in seen:
             seen[value], names = len(seen), _names(value.__code__)
             used = {name: value.__globals__[name] for name in names if name in value.__globals__}
@@ -41,7 +47,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Itera
     elif isinstance(value, CodeType):
         parts = [value.co_code, value.co_names, value.co_varnames, value.co_consts]
     elif isinstance(value, ModuleType):
-        yield value.__name__
+        say(value.__name__)
         if value.__name__.partition(".")[0] not in ("numba", "numpy", "llvmlite") and (value, names) not in seen:
             seen[value, names] = len(seen)
             parts = [(name, vars(value)[name]) for name in names if name in vars(value)]
@@ -50,20 +56,20 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Itera
     elif isinstance(value, Enum):
         parts = [value.value]
     elif isinstance(value, type):
-        yield f"{value.__module__}.{value.__qualname__} {getattr(value, '_fields', '')}"
+        say(f"{value.__module__}.{value.__qualname__} {getattr(value, '_fields', '')}")
     elif isinstance(value, types.BaseNamedTuple):
         parts = [value.instance_class, value.types]
     elif isinstance(value, types.ExternalFunction):
-        yield f"{value.symbol} {value.sig}"
+        say(f"{value.symbol} {value.sig}")
     elif isinstance(value, np.ndarray | np.generic):
-        yield f"{value.dtype.descr} {value.shape} {value.tobytes().hex()}"
+        say(f"{value.dtype.descr} {value.shape} {value.tobytes().hex()}")
     elif isinstance(value, tuple | list):
-        yield f"{len(value)} of {getattr(value, '_fields', '')}"
+        say(f"{len(value)} of {getattr(value, '_fields', '')}")
         parts = value
     else:
-        yield repr(sorted(value) if isinstance(value, frozenset) else value)
+        say(repr(sorted(value) if isinstance(value, frozenset) else value))
     for part in parts:
-        yield from _describe(part, names, seen)
+        _describe(part, names, seen, say)
 
 
 def _names(code: CodeType) -> tuple[str, ...]:
