@@ -4,7 +4,9 @@ import numpy as np
 from numba import types
 
 from tracekit_replay.compiled.decorators import inlined, internal
+from tracekit_replay.compiled.host_prefetch import prefetch, prefetch_whole
 from tracekit_replay.compiled.integers import signed
+from tracekit_replay.compiled.records import HOST_LINE
 from tracekit_replay.compiled.rows import words_at
 from tracekit_replay.schedule.packing import ROW_WORDS, prepare, unpack
 from tracekit_replay.schedule.state import Cursor, Schedule
@@ -46,6 +48,34 @@ def move_on(cursor: Cursor) -> None:
     cursor.buffered -= cursor.span
     cursor.left -= cursor.span
     cursor.admitted = False
+
+
+@inlined
+def prefetch_segment(schedule: Schedule, cursor: Cursor) -> None:
+    """Into the host's own caches, if the rows after the current instruction will need it. `prefetch_rows` follows."""
+    if cursor.buffered <= cursor.span:
+        prefetch_whole(schedule.segments, cursor.segment)
+        prefetch_whole(schedule.segments, cursor.segment + 1)
+
+
+@inlined
+def prefetch_rows(schedule: Schedule, stream: int) -> None:
+    """Those of the current instruction and the next, or else all that a refill will read and write."""
+    control, cursor = schedule.control[0], schedule.cursors[stream]
+    first, end = signed(cursor.at), cursor.at + min(2 * cursor.span + 1, cursor.buffered)
+    if cursor.buffered <= cursor.span and cursor.buffered < cursor.left:
+        segment, taken = schedule.segments[cursor.segment], signed(cursor.taken + cursor.buffered)
+        if taken == segment.rows:
+            segment, taken = schedule.segments[cursor.segment + 1], 0
+        packing, count = schedule.packings[segment.chunk], min(segment.rows - taken, control.slot_rows)
+        words = words_at(segment.start, 0)
+        for word in range(taken * packing.words, (taken + count) * packing.words * packing.held, HOST_LINE // 8):
+            prefetch(words, word)
+        first = (stream & control.slot_mask) * control.slot_rows
+        end = first + count
+        prefetch(schedule.rows, cursor.at)
+    for row in range(first, end):
+        prefetch(schedule.rows, row)
 
 
 @internal

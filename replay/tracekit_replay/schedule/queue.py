@@ -14,7 +14,7 @@ from tracekit_replay.compiled.records import Records
 from tracekit_replay.schedule.state import Bin, Control, ReadyStream, Schedule
 from tracekit_schemas.limits import MAX_WARPS
 
-KNOWN_AHEAD = 8  # at least so many are in order
+KNOWN_AHEAD = 12  # at least so many are in order
 _SMALL_BIN = 12
 _LONGEST_FRONT = 48
 _LEAST_SPENT = 256

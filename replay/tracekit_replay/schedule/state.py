@@ -39,13 +39,9 @@ class RequestAction(Record):
 
 
 class Cursor(Record):
-    """Where a stream has got to."""
+    """Where a stream has got to. What every turn needs fills one line of the host's own cache, and the rest another."""
 
     clock: F64  # when it may next run
-    asked: F64  # when the current instruction first asked to be admitted, until it is
-    idled: F64  # in all, waiting for anything but a lock
-    awaited: F64  # when the write was seen that its latest wait named
-    spun: F64  # how long the current instruction waited to be admitted
     left: I64  # rows not yet retired
     at: I32  # the current instruction is rows[at : at + span]
     span: I32
@@ -58,11 +54,17 @@ class Cursor(Record):
     unit: I32  # the compute unit within its device, once its block is placed
     next_parked: I32  # the next stream in the list that it is parked in
     parked_on: I32  # the request that it waits at
-    joiners: I32  # the list of streams that wait for it to end
-    pollers: I32  # the streams that were waiting at its flag or its lock, when that let it go
     admitted: Bool  # the current instruction has passed its wait, lock or join
     unborn: Bool  # it waits for a SPAWN
     ended: Bool  # its last instruction is over
+
+    asked: F64  # when the current instruction first asked to be admitted, until it is
+    idled: F64  # in all, waiting for anything but a lock
+    awaited: F64  # when the write was seen that its latest wait named
+    spun: F64  # how long the current instruction waited to be admitted
+    joiners: I32  # the list of streams that wait for it to end
+    pollers: I32  # the streams that were waiting at its flag or its lock, when that let it go
+    padding: Annotated[Array, np.uint8, 24]
 
 
 class Barrier(Record):

@@ -107,7 +107,7 @@ def new_gpu(program: Program, lowered: Lowered, spec: GpuSpec, blocks: int) -> G
         pages=state.Page.array(_TRACKED),
         touches=state.Touch.array(most_lines),
         seen=state.SeenKey.array(2 << most_lines.bit_length()),
-        expected=state.Expected.array(2 * state.LEAD),
+        expected=state.Expected.array(3),
         banks=np.zeros(BANKS * BANK_DEPTH, np.int64),
         hot_lines=state.HotLine.array(_TRACKED),
         cas_words=state.CasWord.array(_TRACKED),

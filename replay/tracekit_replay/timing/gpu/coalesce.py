@@ -33,6 +33,9 @@ def coalesce(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> None:
             continue
         if space != Space.LOCAL and is_one_range(row, size):
             size, left = range_bytes(row, size), lowest_lane(left)
+            if cursor.span == 1:
+                _touch_range(gpu, row.addr, size, request)
+                return
         while left:
             lane = lowest_bit(left)
             left &= left - _ONE
@@ -44,6 +47,24 @@ def coalesce(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> None:
             while end > 0:
                 touch_bytes(gpu, line, first, min(end, spec.line), request)
                 line, first, end = line + 1, 0, end - spec.line
+
+
+@inlined
+def _touch_range(gpu: Gpu, addr: int, size: int, request: int) -> None:
+    """The usual instruction, whose lines need no telling apart."""
+    line, first = line_and_offset(gpu.spec, addr)
+    end = first + size
+    while end > 0:
+        touch = gpu.touches[gpu.pools.keys]
+        gpu.pools.keys += 1
+        touch.line, touch.request, touch.packets = line, request, 0
+        touch.words = _words_between(first, min(end, gpu.spec.line))
+        line, first, end = line + 1, 0, end - gpu.spec.line
+
+
+@inlined
+def _words_between(first: int, end: int) -> int:
+    return (1 << ((end + 3) >> 2)) - (1 << (first >> 2))
 
 
 @inlined
@@ -82,7 +103,7 @@ def touch_bytes(gpu: Gpu, line: int, first: int, end: int, request: int) -> Touc
     touch = gpu.touches[number]
     if is_new:
         touch.line, touch.words, touch.request, touch.packets = line, 0, request, 0
-    touch.words |= (1 << ((end + 3) >> 2)) - (1 << (first >> 2))
+    touch.words |= _words_between(first, end)
     return touch
 
 

@@ -69,7 +69,7 @@ def read_l2(gpu: Gpu, line: int, sectors: int, prefetches: bool) -> float:
     return latency
 
 
-@internal
+@inlined
 def fetch_into_l2(
     gpu: Gpu, l2: int, side: int, home: int, line: int, sectors: int, latency: float, copied: bool
 ) -> tuple[float, int, int]:

@@ -2,7 +2,7 @@
 
 from tracekit_replay.compiled.decorators import compiled, inlined, internal
 from tracekit_replay.compiled.integers import signed
-from tracekit_replay.compiled.pointers import by_reference
+from tracekit_replay.compiled.pointers import by_reference, unwrapped
 from tracekit_replay.schedule.cursor import fetch
 from tracekit_replay.schedule.loop import pick, postpone, retire
 from tracekit_replay.schedule.state import Cursor, Schedule
@@ -18,7 +18,7 @@ from tracekit_replay.timing.gpu.warp import begin_warp, end_warp, execute, lead_
 @compiled
 def advance(schedule: Schedule, gpu: Gpu, budget: int) -> bool:
     """Run about `budget` turns and lines. False once no warp can run."""
-    return _run(by_reference(schedule), by_reference(gpu), budget)
+    return _run(unwrapped(by_reference(schedule)), unwrapped(by_reference(gpu)), budget)
 
 
 @compiled

@@ -243,15 +243,17 @@ class Touch(Record):
 
 
 class Expected(Record):
-    """A line that is about to be accessed, and where it will be looked for."""
+    """Lines that one instruction is about to access, and where they will be looked for."""
 
-    line: I64  # its number
-    unit: I64  # this and the next are as in Transaction
+    count: I64  # how many
+    unit: I64  # this and the next two are as in Transaction
     l2: I64
-    l1_set: I64  # in `Gpu.sets`, if it `loads`
-    near_set: I64  # in the nearer partition
-    home_set: I64  # in its own
+    side: I64
     loads: Bool  # and so goes through L1
+    lines: Annotated[Array, np.int64, LEAD]  # their numbers
+    l1_sets: Annotated[Array, np.int32, LEAD]  # in `Gpu.sets`
+    near_sets: Annotated[Array, np.int32, LEAD]  # in the nearer partition
+    home_sets: Annotated[Array, np.int32, LEAD]  # in their own
 
 
 class SeenKey(Record):
@@ -370,7 +372,7 @@ class Pools(Record):
     site_sets: I64  # held by live warps
     keys: I64  # the distinct lines, or words, of the current instruction
     stamp: I64  # changing it empties `Gpu.seen`
-    expected: I64  # the first lines of an upcoming turn
+    turns: I64  # that have filled an entry of `Gpu.expected`
 
 
 class Gpu(NamedTuple):
@@ -401,7 +403,7 @@ class Gpu(NamedTuple):
 
     touches: Records[Touch]  # the first `pools.keys` are the current instruction's
     seen: Records[SeenKey]
-    expected: Records[Expected]  # LEAD for an upcoming turn, then a ring of as many for this one
+    expected: Records[Expected]  # the first lines of two turns to come, then a ring of this turn's later ones
     banks: Array  # where bank conflicts are worked out
 
     hot_lines: Records[HotLine]  # this and the next are hashed, and forget on a collision
