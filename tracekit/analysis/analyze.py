@@ -25,6 +25,7 @@ from tracekit.store.database import Database, open_database
 from tracekit.store.run import Run
 from tracekit.store.trace import read_manifest
 from tracekit.store.views import run_rows
+from tracekit_replay.progress import each
 from tracekit_schemas.vocabulary import Blind
 
 BY_VARIABLE = (false_sharing, true_sharing)
@@ -85,7 +86,7 @@ def findings_of(database: Database, judged: Judged, accepted: Accepted, jobs: in
 def costs_found(evidence: Evidence) -> list[Finding]:
     """The largest first. Their suggestions have yet to be replayed."""
     found = [finding for kind in BY_VARIABLE for finding in merged(evidence, list(kind(evidence)))]
-    found += [finding for kind in KINDS for finding in kind(evidence)]
+    found += [finding for kind in each("ranking costs", KINDS) for finding in kind(evidence)]
     noted = [f for f in found if (f.share or 0) >= SMALLEST_SHARE or f.kind in _ALWAYS_NOTED]
     ranked = sorted(noted, key=_rank)
     return sorted((f for alike in grouped(ranked, lambda f: f.kind) for f in alike[:MOST_OF_A_KIND]), key=_rank)

@@ -19,6 +19,7 @@ from tracekit.store.atomic import temporary_folder
 from tracekit.store.run import Run
 from tracekit.store.trace import Trace
 from tracekit_replay.machines.machine import load_machine
+from tracekit_replay.progress import each
 from tracekit_schemas.errors import TracekitError
 
 MAX_POINTS = 10_000
@@ -54,11 +55,14 @@ def sweep(
     for spec in listed(machines):
         load_machine(spec)
     results = []
-    for first in range(0, len(points), TRACES_AT_ONCE):
+    # Lines of progress would mix with what a program prints.
+    steps = each if not isinstance(kernel, list) else lambda _description, items: items
+    starts = range(0, len(points), TRACES_AT_ONCE)
+    for first in steps("sweeping", starts) if len(starts) > 1 else starts:
         # A cluster's workers share the working folder, and not the temporary one.
         with temporary_folder(Path.cwd() if cluster else None) as folder:
             wanted: list[tuple[Job, dict[str, Any]]] = []
-            for number, point in enumerate(points[first : first + TRACES_AT_ONCE]):
+            for number, point in enumerate(steps("tracing each point", points[first : first + TRACES_AT_ONCE])):
                 trace = _traced(kernel, point, folder / str(number))
                 chosen = machines_for(trace, machines)
                 wanted += [(job, point) for job in plan_jobs(trace, policies, chosen, check=check, schedule=schedule)]

@@ -9,14 +9,17 @@ from tracekit.cli.findings import print_analysis
 from tracekit.cli.terminal import print_json, say
 from tracekit.store import AnyPath
 from tracekit.store.failures import Advice
+from tracekit_replay.progress import stage
 
 
 def finish_capture(trace: AnyPath, *, analyze: bool, machines: Sequence[str], as_json: bool) -> None:
-    info = tracekit.info(trace)
+    with stage("summarising"):
+        info = tracekit.info(trace)
     if not as_json:
         print_contents(Path(trace), info)
     try:
-        analysis = tracekit.analyze(trace, machines=machines) if analyze else None
+        with stage("analysing"):
+            analysis = tracekit.analyze(trace, machines=machines) if analyze else None
     except Exception as error:
         error.add_note(Advice(f"The trace is stored in {Path(trace)}, but its analysis failed."))
         raise

@@ -13,11 +13,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tracekit.cli import commands
-from tracekit.cli.progress import show_stage
+from tracekit.cli.progress import showing_progress
 from tracekit.cli.terminal import note
 from tracekit.recorders.compilers import COMPILERS, stand_in
 from tracekit.store.failures import Advice, causes, full_disk
-from tracekit_replay.progress import listening
 from tracekit_schemas.errors import TracekitError
 
 if TYPE_CHECKING:
@@ -128,7 +127,7 @@ def _run(words: list[str]) -> None:
         # A build runs these hundreds of times, and loading the other commands would take most of each run.
         sys.exit(stand_in(words[0], words[1:]))
     _limit_malloc_arenas()
-    with listening(show_stage):
+    with showing_progress():
         load_app()(words, prog_name="tracekit")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from tracekit.emulator.grid import LoopRows
 from tracekit.emulator.mistakes import LocatedError
+from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.events import Array, Events, concat_events
 
@@ -56,17 +57,19 @@ class Nesting:
         outer = self.iterations
         widest = max(1, LANES_AT_ONCE // (threads * math.prod(outer)))
         count = 1
-        while part := steps[:count]:
-            steps, before = steps[count:], self._weight
-            level = _Level(len(part))
-            self._levels.append(level)
-            try:
-                yield np.arange(part.start, part.stop, part.step).reshape(-1, *[1] * (len(outer) + 1))
-            except GeneratorExit:
-                self._abandoned = place
-                raise
-            self._close(level, math.prod(outer))
-            count = min(widest, max(1, 2 * HELD_ROWS * len(part) // max(1, self._weight - before)))
+        with stage(f"the loop at {place}", len(steps)) as advance:
+            while part := steps[:count]:
+                steps, before = steps[count:], self._weight
+                level = _Level(len(part))
+                self._levels.append(level)
+                try:
+                    yield np.arange(part.start, part.stop, part.step).reshape(-1, *[1] * (len(outer) + 1))
+                except GeneratorExit:
+                    self._abandoned = place
+                    raise
+                self._close(level, math.prod(outer))
+                advance(len(part))
+                count = min(widest, max(1, 2 * HELD_ROWS * len(part) // max(1, self._weight - before)))
 
     @contextmanager
     def turns(self) -> Iterator[None]:

@@ -11,7 +11,6 @@ from tracekit.emulator.memory import Reference
 from tracekit.emulator.nesting import Nesting
 from tracekit.emulator.sequencer import NamedRequest, Sequencer
 from tracekit.emulator.sites import Sites
-from tracekit_replay.progress import Advance
 from tracekit_schemas.builder import ProgramBuilder
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.events import Array
@@ -21,12 +20,11 @@ _LOCKS_TAKEN = {Role.NONE: 0, Role.LOCK: 1, Role.LOCK_SHARED: 1, Role.UNLOCK: -1
 
 
 class Recording:
-    def __init__(self, builder: ProgramBuilder, root: CodeType, advance: Advance) -> None:
+    def __init__(self, builder: ProgramBuilder, root: CodeType) -> None:
         self.builder = builder
         self.sites = Sites(builder, root)
         self.sequencer = Sequencer(builder.write)
         self.nesting = Nesting(self.sequencer.add)
-        self._advance = advance
         self._has_work = False
         self._flags: dict[int, str] = {}  # by symbol: the first site that gave it a value or waited for one
         self._valueless: dict[int, str] = {}  # by symbol: the first strong write that gave none
@@ -85,7 +83,6 @@ class Recording:
         else:
             rows = lanes.in_runs(request, addr, work, flags)
         self.nesting.add(rows)
-        self._advance(lanes.count)
 
     def finish(self) -> None:
         self.nesting.check_closed()

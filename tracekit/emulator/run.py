@@ -53,10 +53,10 @@ def run_kernel(
     kernel: Kernel, values: Mapping[str, Any], builder: ProgramBuilder, host: type[Emulator] = Emulator
 ) -> None:
     code = inspect.unwrap(kernel.function).__code__
-    with stage(f"Emulating {kernel.name}") as advance, blaming(code.co_filename):
+    with stage(f"emulating {kernel.name}"), blaming(code.co_filename):
         if inspect.isgeneratorfunction(kernel.function) or inspect.iscoroutinefunction(kernel.function):
             raise TracekitError("a kernel is a plain function, with no yield or async")
-        recording = Recording(builder, code, advance)
+        recording = Recording(builder, code)
         machine = load_machine(kernel.machine) if kernel.machine else None
         kernel.function(host(kernel.name, machine, recording), **values)
         recording.finish()

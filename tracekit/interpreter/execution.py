@@ -16,6 +16,7 @@ from tracekit.interpreter.services import serve
 from tracekit.interpreter.tasks import Copy, Fill, Free
 from tracekit.interpreter.track import Track
 from tracekit.lifting.cuda_dump.host_order import Operation
+from tracekit_replay.progress import Advance, stage
 from tracekit_schemas.events import Array
 
 # Turns with no news, after which warps that count their polls are taken to wait for ever; or to be worth leaving.
@@ -45,6 +46,15 @@ class Execution:
 
     def run(self, patience: int, between: Callable[[], None]) -> None:
         """Until all has ended, or only waits."""
+        description = "running kernels" if self._output else "running kernels in another order"
+        with stage(description, self._groups_left()) as advance:
+            self._run(patience, between, advance)
+
+    def _groups_left(self) -> int:
+        planned = sum(one.work.groups for one in self.queued.values() if isinstance(one.work, Plan))
+        return planned - sum(int(running.grid.ended) for running in self.running.values())
+
+    def _run(self, patience: int, between: Callable[[], None], advance: Advance) -> None:
         has_news = True
         while self.queued:
             for running in self.running.values() if has_news else ():
@@ -56,7 +66,7 @@ class Execution:
             has_news = False
             for one in reversed(ready) if self._schedule.backwards else ready:
                 between()
-                has_news |= self._go_on(one)
+                has_news |= self._go_on(one, advance)
 
     def _is_stalled(self, one: Pending, patience: int) -> bool:
         if (running := self.running.get(one.operation)) is None:
@@ -64,7 +74,7 @@ class Execution:
         grid = running.grid
         return bool(grid.still_rounds >= STILL_ROUNDS or grid.idle_turns >= max(patience, STILL_ROUNDS * grid.listed))
 
-    def _go_on(self, one: Pending) -> bool:
+    def _go_on(self, one: Pending, advance: Advance) -> bool:
         """Whether anything happened."""
         if isinstance(one.work, Plan):
             if not (running := self.running.get(one.operation)):
@@ -72,9 +82,10 @@ class Execution:
                     one.work, self._schedule, self._memory, self._contents, self._track.out, self._track.quota
                 )
                 self.running[one.operation] = running
-            news = running.grid.news
+            news, ended = running.grid.news, running.grid.ended
             while (status := running.run()) == Status.SERVICE:
                 serve(running, self._memory, self._output)
+            advance(int(running.grid.ended - ended))
             if status == Status.FULL:
                 self._track.drain()
             if status != Status.DONE:

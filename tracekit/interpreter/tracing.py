@@ -120,7 +120,7 @@ class Tracing:
         code, memory = self._meanings.code, AddressMap(self._areas())
         opcodes = {number: one.opcode for number, one in enumerate(code)}
         requests = Requests(self.writer, code, opcodes)
-        with stage("Writing the trace", sum(track.rows for track in tracks)) as advance:
+        with stage("writing the trace", sum(track.rows for track in tracks)) as advance:
             for track, write in tracks.items():
                 skipped = dict(self.writer.skipped)
                 for events in self._folded(partial(track.batches, stream_of, transfers), opcodes):

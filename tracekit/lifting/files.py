@@ -42,7 +42,7 @@ _DAMAGE = (
 def reading(paths: Sequence[Path]) -> AbstractContextManager[Advance]:
     """One progress bar for these files. Hand what it yields to whatever reads them."""
     name = paths[0].name if len(paths) == 1 else f"{len(paths)} files"
-    return stage(f"Reading {name}", sum(path.stat().st_size for path in paths) or None)
+    return stage(f"reading {name}", sum(path.stat().st_size for path in paths) or None)
 
 
 def read_blocks(path: Path, advance: Advance | None = None, size: int = BLOCK_BYTES) -> Iterator[bytes]:

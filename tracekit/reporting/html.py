@@ -15,6 +15,7 @@ from tracekit.reporting.page import Page, Source
 from tracekit.reporting.quotes import site_pattern
 from tracekit.store.atomic import write_file
 from tracekit_replay.folders import cache_folder
+from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
 
 _SIGNATURE = b'<meta name="generator" content="tracekit">'
@@ -67,5 +68,6 @@ def _vega() -> str:
     if not cached.exists():
         import vl_convert
 
-        write_file(cached, vl_convert.javascript_bundle().encode())  # type: ignore[call-arg]
+        with stage("bundling the charts' script"):
+            write_file(cached, vl_convert.javascript_bundle().encode())  # type: ignore[call-arg]
     return cached.read_text(encoding="utf-8")

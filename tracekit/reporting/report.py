@@ -38,6 +38,7 @@ from tracekit.store.files import DATABASE
 from tracekit.store.runs import stored_requests
 from tracekit.store.trace import read_manifest
 from tracekit_replay.machines.machine import Machine, reloaded
+from tracekit_replay.progress import each, stage
 from tracekit_schemas import BASELINE
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.vocabulary import Blind
@@ -129,7 +130,8 @@ def trace_page(
 
 
 def _page(subject: Subject, name: str, also_quote: Sequence[str]) -> Page:
-    before = [section for part in (SECTIONS if subject.runs else [findings]) for section in part(subject)]
+    parts = each("writing the page", SECTIONS if subject.runs else [findings])
+    before = [section for part in parts for section in part(subject)]
     after = [section for part in (LAST_SECTIONS if subject.runs else [limits]) for section in part(subject)]
     program = subject.info.details.get("command") or subject.info.details.get("input")
     title = f"Memory costs in {program if program and name == DEFAULT_TRACE.name else name}"
@@ -141,7 +143,8 @@ def _page(subject: Subject, name: str, also_quote: Sequence[str]) -> Page:
 def _repair(baseline: Judged, accepted: Accepted, jobs: int | None) -> str | None:
     if not is_faulty(baseline.run):
         return None
-    found = cheapest_repair(Trials(baseline.job, accepted, jobs))
+    with stage("looking for a repair"):
+        found = cheapest_repair(Trials(baseline.job, accepted, jobs))
     return found[1].policy if found else None
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from tracekit_replay.progress import Advance, listening, stage
+from tracekit_replay.progress import Advance, current_listener, each, listening, stage
 from tracekit_schemas.errors import TracekitError
 
 Result = TypeVar("Result")
@@ -34,25 +34,27 @@ def run_tasks(
     elif workers > 1:
         yield from _in_threads(description, tasks, workers)
     else:
-        yield from enumerate(task() for task in tasks)
+        yield from enumerate(task() for task in (each(description, tasks) if len(tasks) > 1 else tasks))
 
 
 def _in_threads(description: str, tasks: Sequence[Callable[[], Result]], workers: int) -> Iterator[tuple[int, Result]]:
     stop = threading.Event()
-    done = [0.0] * len(tasks)
+    done, show = [0.0] * len(tasks), current_listener()
 
     def run(index: int) -> Result:
         @contextmanager
-        def follow(_description: str, total: float | None) -> Iterator[Advance]:
-            # How many stages a task has is not known, so each is taken for half of what is left.
-            share = (1 - done[index]) / 2
+        def follow(step: str, total: float | None) -> Iterator[Advance]:
+            # How many stages a task has is not known, so each is taken for a quarter of what is left.
+            share = (1 - done[index]) / 4
 
             def advance(amount: float) -> None:
                 if stop.is_set():
                     raise _StoppedError
                 done[index] = min(done[index] + share * amount / (total or float("inf")), 1)
+                shown(amount)
 
-            yield advance
+            with show(step, total) as shown:
+                yield advance
 
         with listening(follow):
             return tasks[index]()

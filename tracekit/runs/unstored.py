@@ -24,7 +24,7 @@ def outcomes_of(
         partial(compute, job, job.code, had if had is None or job.check else _unchecked(had), detailed=not remember)
         for job, had in zip(wanted, known, strict=True)
     ]
-    with closing(run_tasks("replaying", tasks, jobs, cluster)) as outcomes:
+    with closing(run_tasks(f"{len(tasks):,} runs", tasks, jobs, cluster)) as outcomes:
         for index, outcome in outcomes:
             # One without costs has its timing in the store, from where it may go.
             if remember and "costs" in outcome.tables:

@@ -26,6 +26,7 @@ from numba.core import caching, compiler, serialize
 from numba.core.runtime import rtsys
 
 from tracekit_replay.compiled.fingerprint import fingerprint
+from tracekit_replay.compiled.watching import compiling
 from tracekit_replay.folders import cache_folder
 
 SHIPPED = Path(__file__).with_name("shipped")
@@ -78,6 +79,7 @@ class CodeCache(caching.NullCache):  # type: ignore[misc]
                 with suppress(OSError):
                     fcntl.flock(held.enter_context(path.with_suffix(".lock").open("w")), fcntl.LOCK_EX)
                     held.callback(path.with_suffix(".lock").unlink, missing_ok=True)
+                held.enter_context(compiling(self._dispatcher))
             yield
 
     def _paths(self, signature: Any) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Each study, shrunk so that it is quick. The kernels' own tests have the counts at full size."""
 
 import re
+from importlib import import_module
 
 import pytest
 
@@ -38,6 +39,8 @@ def read(cli, monkeypatch):
         pages = []
         monkeypatch.setattr("tracekit.reporting.studies.study.write_page", lambda page, _: pages.append(page))
         study, page = tracekit.study(name), pages[0]
+        case = import_module(f"tracekit.reporting.studies.cases.{name.replace('-', '_')}")
+        assert len({run.table for run in study.runs}) == case.TABLES
         run_commands(page, cli)
         shown, variants, *_ = page.sections
         own = within([*shown.blocks, *variants.blocks])

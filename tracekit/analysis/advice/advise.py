@@ -18,6 +18,7 @@ from tracekit.store import DEFAULT_TRACE, AnyPath
 from tracekit.store.run import Run, gain
 from tracekit.store.runs import forget, run_table, stored_requests
 from tracekit_replay.policies.parse import parse_policy
+from tracekit_replay.progress import stage
 from tracekit_schemas import BASELINE
 from tracekit_schemas.vocabulary import Cause
 from tracekit_schemas.words import counted, listing, percent
@@ -92,8 +93,9 @@ def advise(
 def _searched(trials: Trials, passes: int, so_far: Callable[[Advice], None]) -> Advice:
     baseline = trials.baseline
     stored = {policy for policy, machine, _ in stored_requests(trials.trace) if machine.name == baseline.machine}
-    mended = cheapest_repair(trials) if is_faulty(baseline) else None
-    ordered = cheapest_order(trials, mended or ((), baseline)) or mended
+    with stage("looking for a repair"):
+        mended = cheapest_repair(trials) if is_faulty(baseline) else None
+        ordered = cheapest_order(trials, mended or ((), baseline)) or mended
     repair = ordered and Proposal(ordered[1], _steps(trials, (), ordered[0]))
     relies_on_machine = trials.machine.kind == "gpu" and baseline.visibility in ("fresh", "unproven")
     start = mended if mended and not relies_on_machine else ((), baseline)
@@ -101,7 +103,8 @@ def _searched(trials: Trials, passes: int, so_far: Callable[[Advice], None]) -> 
     search.on_gain = lambda: so_far(_advice(repair, start, search, ended=False))
     try:
         search.on_gain()
-        search.improve()
+        with trials.spending("searching for speed", passes):
+            search.improve()
     finally:
         advice = _advice(repair, start, search, ended=True)
         proposed = [proposal.run.policy for proposal in (advice.repair, advice.fastest) if proposal]

@@ -31,12 +31,13 @@ _WITHOUT_POLICY = {
 def with_offers(findings: Sequence[Finding], evidence: Evidence, trials: Trials) -> list[Finding]:
     """The largest come first, and so get the replays. The user's own policies are left to `advise`."""
     candidates, offers = Candidates(evidence, findings, BUILT_IN), _Offers(trials, evidence.run)
-    return [
-        replace(finding, advice=_IN_A_LIBRARY, try_policy=None)
-        if finding.site in candidates.foreign and finding.kind != "occupancy"
-        else offers.to(finding, candidates.of(finding))
-        for finding in findings
-    ]
+    with trials.spending("trying suggestions", budget_for(trials.job, _PASSES)):
+        return [
+            replace(finding, advice=_IN_A_LIBRARY, try_policy=None)
+            if finding.site in candidates.foreign and finding.kind != "occupancy"
+            else offers.to(finding, candidates.of(finding))
+            for finding in findings
+        ]
 
 
 def without_policy(finding: Finding) -> Finding:

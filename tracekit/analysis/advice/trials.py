@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tracekit.store.run import Run
 from tracekit.store.trace import read_manifest
 from tracekit_replay.policies.parse import parse_policy
 from tracekit_replay.policies.registry import declared, policy_name
+from tracekit_replay.progress import Advance, stage
 from tracekit_schemas import BASELINE
 from tracekit_schemas.errors import TracekitError
 
@@ -61,12 +63,20 @@ class Trials:
         self._timed: dict[str, Run] = {}
         self._checked: dict[str, Judged] = {}
         self.passes = 0
+        self._advance: Advance = lambda _passes: None
         self._replay([], check=job.check)
         self.baseline = self._timed[BASELINE]
 
     @property
     def tried(self) -> set[str]:
         return set(self._timed) - {BASELINE}
+
+    @contextmanager
+    def spending(self, description: str, passes: int) -> Iterator[None]:
+        """A stage of progress, for a search that makes about so many passes at most."""
+        with stage(description, passes) as self._advance:
+            yield
+        self._advance = lambda _passes: None
 
     def runs(self, chains: Sequence[Chain], *, check: bool) -> dict[Chain, Run]:
         """A candidate that cannot be replayed, say because it deadlocks, is left out."""
@@ -158,7 +168,9 @@ class Trials:
             policy = one.run.policy
             if policy != BASELINE:
                 # Clearing a weakening is a search of its own.
-                self.passes += (policy not in self._timed) + check * (1 + bool(planned(one.job).weakenings))
+                passes = (policy not in self._timed) + check * (1 + bool(planned(one.job).weakenings))
+                self.passes += passes
+                self._advance(passes)
             if check:
                 self._checked[policy] = one
             if check or policy not in self._checked:

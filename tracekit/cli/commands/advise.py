@@ -12,6 +12,7 @@ from tracekit.cli.terminal import note, print_json, say
 from tracekit.reporting.wording import run_summary, verdict_words, visibility_words
 from tracekit.store import DEFAULT_TRACE
 from tracekit.store.run import gain, speedup_words
+from tracekit_replay.progress import stage
 from tracekit_schemas.words import duration
 
 if TYPE_CHECKING:
@@ -40,9 +41,10 @@ def advise(
             note(f"So far on {advice.machine}: {best.run.policy} ({gain(best.run)}), verdict {verdict_words(best.run)}")
 
     try:
-        found = tracekit.advise(
-            trace, machine or (), accept=accept or (), jobs=jobs, cluster=cluster, passes=passes, so_far=so_far
-        )
+        with stage("advising"):
+            found = tracekit.advise(
+                trace, machine or (), accept=accept or (), jobs=jobs, cluster=cluster, passes=passes, so_far=so_far
+            )
     except KeyboardInterrupt:
         if latest:
             note("Stopped early: this is the best so far.")

@@ -8,6 +8,7 @@ from tracekit.cli.app import app
 from tracekit.cli.findings import SHOWN_COSTS, print_analysis
 from tracekit.cli.terminal import print_json
 from tracekit.store import DEFAULT_TRACE
+from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
 
 
@@ -27,9 +28,10 @@ def analyze(
     """Rank what costs most, and say why and what to try."""
     if policy and len(policy) > 1:
         raise TracekitError("analyze takes one --policy: join them with +, or compare them with `tracekit replay`")
-    analysis = tracekit.analyze(
-        trace, policy[0] if policy else None, machine or (), check=not no_check, schedule=schedule, jobs=jobs
-    )
+    with stage("analysing"):
+        analysis = tracekit.analyze(
+            trace, policy[0] if policy else None, machine or (), check=not no_check, schedule=schedule, jobs=jobs
+        )
     if as_json:
         print_json(analysis)
     else:

@@ -10,6 +10,7 @@ from tracekit.cli.app import app
 from tracekit.cli.runs import print_caveats
 from tracekit.cli.terminal import note, print_json, print_table, say
 from tracekit.reporting.wording import RUN_COLUMNS, counter_changes, run_cells
+from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.words import duration
 
@@ -33,7 +34,8 @@ def diff(
 ) -> None:
     """Compare two traces by site and symbol."""
     allowed = None if fail_over is None else _percentage(fail_over)
-    comparisons = tracekit.diff(old, new, machine or (), check=not no_check, jobs=jobs)
+    with stage("comparing"):
+        comparisons = tracekit.diff(old, new, machine or (), check=not no_check, jobs=jobs)
     if as_json:
         print_json({"comparisons": comparisons})
     else:

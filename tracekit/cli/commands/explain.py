@@ -8,6 +8,7 @@ from tracekit.cli import options
 from tracekit.cli.app import app
 from tracekit.cli.terminal import print_json, say
 from tracekit.store import DEFAULT_TRACE
+from tracekit_replay.progress import stage
 from tracekit_schemas.words import printable
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Show the instructions that a site becomes, and what each does."""
-    explanations = tracekit.explain(trace, site, machine or ())
+    with stage("explaining"):
+        explanations = tracekit.explain(trace, site, machine or ())
     if as_json:
         print_json({"explanations": explanations})
         return

@@ -33,8 +33,10 @@ def ingest(
     from tracekit.importers import ingestion
     from tracekit.recorders.record import finish_recording
     from tracekit.store.recordings import mark_finished
+    from tracekit_replay.progress import stage
 
-    if not finish_recording(paths, output, force=force):
-        ingestion.ingest(paths, output, format=format, binary=binary, base=base, force=force)
+    with stage("importing"):
+        if not finish_recording(paths, output, force=force):
+            ingestion.ingest(paths, output, format=format, binary=binary, base=base, force=force)
     mark_finished(paths[0])
     finish_capture(output, analyze=not no_analyze, machines=machines or (), as_json=as_json)

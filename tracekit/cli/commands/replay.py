@@ -4,6 +4,7 @@ from tracekit.cli.app import app
 from tracekit.cli.runs import print_runs
 from tracekit.cli.terminal import print_json
 from tracekit.store import DEFAULT_TRACE
+from tracekit_replay.progress import stage
 
 
 @app.command()
@@ -20,17 +21,18 @@ def replay(
     as_json: options.AsJson = False,
 ) -> None:
     """Compare each policy with the baseline."""
-    runs = tracekit.replay(
-        trace,
-        policy or (),
-        machine or (),
-        accept=accept or (),
-        check=not no_check,
-        schedule=schedule,
-        reuse=not no_reuse,
-        jobs=jobs,
-        cluster=cluster,
-    )
+    with stage("working out the runs"):
+        runs = tracekit.replay(
+            trace,
+            policy or (),
+            machine or (),
+            accept=accept or (),
+            check=not no_check,
+            schedule=schedule,
+            reuse=not no_reuse,
+            jobs=jobs,
+            cluster=cluster,
+        )
     if as_json:
         print_json({"runs": runs})
     else:

@@ -9,6 +9,7 @@ from tracekit.cli.app import app
 from tracekit.cli.terminal import note, print_json, say
 from tracekit.reporting import DEFAULT_PAGE
 from tracekit.store import DEFAULT_TRACE
+from tracekit_replay.progress import stage
 
 
 @app.command()
@@ -32,9 +33,10 @@ def report(
 ) -> None:
     """Write the findings and the what-ifs as one HTML page."""
     page = output or (None if markdown else DEFAULT_PAGE)
-    result = tracekit.report(
-        trace, page, policy or (), machine or (), accept=accept or (), source=source, force=force, jobs=jobs
-    )
+    with stage("reporting"):
+        result = tracekit.report(
+            trace, page, policy or (), machine or (), accept=accept or (), source=source, force=force, jobs=jobs
+        )
     if as_json:
         print_json(result)
     elif markdown:

@@ -74,7 +74,7 @@ class Lifter:
         else:
             loops = InferredLoops(self.batches, code, ordering, self._stream_rows, self._writer)
             folded = loops.folded(lanes, self._maps[0][0], self.stream_of, in_order=self.in_order)
-        with stage("Writing the trace", int(self._stream_rows.sum())) as advance:
+        with stage("writing the trace", int(self._stream_rows.sum())) as advance:
             for events, (memory, rows) in zip(folded, self._maps, strict=True):
                 events = requests.resolve(events, memory)
                 self._writer.write(

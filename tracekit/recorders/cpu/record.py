@@ -21,6 +21,7 @@ from tracekit.store.atomic import temporary_folder
 from tracekit.store.recordings import CPU_RECORDER, NothingRecordedError, recording_folder
 from tracekit.store.trace import Trace
 from tracekit.store.writer import check_output, new_trace
+from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.vocabulary import ACCESSES
 
@@ -58,7 +59,8 @@ def record_cpu(
         if timed and capture.files:
             with temporary_folder() as scratch:
                 measured_ns = measure(command, capture.files, status, position, scratch)
-        _convert(capture, command, status, output, force=force, measured_ns=measured_ns)
+        with stage("converting the recording"):
+            _convert(capture, command, status, output, force=force, measured_ns=measured_ns)
     return Trace(output), shell_status(status)
 
 

@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 
 from tracekit.interpreter.tracing import Selection, Tracing
@@ -59,13 +60,14 @@ def record_emulated(
 
 def _run(command: Sequence[str], session: Session) -> tuple[int, int]:
     """Its status, and how many of its processes were left to serve themselves."""
+    context = copy_context()  # which has the listener to progress
     with _listening() as (listener, path), ThreadPoolExecutor(2) as pool:
 
         def receive() -> int:
             served, others = None, 0
             for link in _connections(listener):
                 if served is None:
-                    served = pool.submit(_serve_and_close, link, session)
+                    served = pool.submit(context.run, _serve_and_close, link, session)
                     continue
                 others += 1
                 with closing(link), suppress(ConnectionError), link.makefile("rb") as requests:

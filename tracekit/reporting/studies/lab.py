@@ -12,6 +12,7 @@ from tracekit.store.connection import connected
 from tracekit.store.files import DATABASE
 from tracekit.store.views import quote, run_rows
 from tracekit_replay.machines.machine import Machine
+from tracekit_replay.progress import Advance
 from tracekit_schemas import BASELINE
 
 Variant = Mapping[str, Any]  # kernel parameters, and under `policy` a policy
@@ -21,7 +22,8 @@ Figures = Callable[[StudyRun, StudyRun], Mapping[str, str]]
 
 
 class Lab:
-    def __init__(self, kernel: str, folder: Path, jobs: int | None) -> None:
+    def __init__(self, kernel: str, folder: Path, jobs: int | None, advance: Advance) -> None:
+        """`advance` is told of each table."""
         self.runs: list[StudyRun] = []
         self.traces: dict[Path, dict[str, Any]] = {}  # with their settings
         self.machines: dict[str, Machine] = {}
@@ -30,6 +32,7 @@ class Lab:
         self.kernel = kernel
         self._folder = folder
         self._jobs = jobs
+        self._advance = advance
 
     def trace(self, settings: Mapping[str, Any]) -> Path:
         path = next((path for path, known in self.traces.items() if known == settings), None)
@@ -59,6 +62,7 @@ class Lab:
             table[label] = StudyRun(**fields, table=title, variant=label, settings=settings[label], figures={})
         self._fill(list(table.values()), figures)
         self.runs += table.values()
+        self._advance(1)
         return table
 
     def view(self, run: StudyRun, name: str, **equal: str) -> str:

@@ -12,6 +12,7 @@ from tracekit.reporting.studies.phrases import verdicts
 from tracekit.reporting.studies.results import Conclusion, Study
 from tracekit.store import AnyPath
 from tracekit.store.atomic import temporary_folder
+from tracekit_replay.progress import stage
 from tracekit_schemas.errors import unknown_name
 
 
@@ -26,8 +27,8 @@ def study(name: str, output: AnyPath | None = DEFAULT_PAGE, *, force: bool = Fal
     if path:
         check_page_output(path, force=force)
     case = import_module(f"tracekit.reporting.studies.cases.{name.replace('-', '_')}")
-    with temporary_folder() as folder:
-        lab = Lab(name, folder, jobs)
+    with temporary_folder() as folder, stage(f"studying {name}", case.TABLES + bool(path)) as advance:
+        lab = Lab(name, folder, jobs, advance)
         found: Conclusion = case.investigate(lab)
         answer = found.answer, verdicts(lab.runs)
         result = Study(name, case.QUESTION, *answer, lab.runs, found.reported, found.source, found.differences, path)

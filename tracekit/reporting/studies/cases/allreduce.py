@@ -7,6 +7,7 @@ from tracekit.reporting.studies.results import Conclusion, Reported
 from tracekit.reporting.verdicts import verdict_of
 from tracekit_schemas.words import percent
 
+TABLES = 5
 QUESTION = (
     "In RCCL's ring allreduce a sender writes a slice into its neighbour's buffer, fences, then bumps a flag. On "
     "gfx942 that fence writes back and invalidates L2. If the data stores bypassed the caches, could the fence go, "

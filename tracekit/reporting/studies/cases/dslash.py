@@ -5,6 +5,7 @@ from tracekit.reporting.studies.phrases import change, ratio
 from tracekit.reporting.studies.results import Conclusion, Reported, StudyRun
 from tracekit_schemas.words import byte_size, percent
 
+TABLES = 5
 QUESTION = (
     "QUDA's stencil is bound by memory bandwidth. Does prefetching gauge links into L2 bring it to saturation on "
     "Blackwell, at what distance and by which mechanism? And did the new default data order slow a user's AMD runs?"

@@ -5,6 +5,7 @@ from tracekit.reporting.studies.phrases import all_of, change, ratio
 from tracekit.reporting.studies.results import Conclusion, Reported, StudyRun
 from tracekit_schemas.words import byte_size, percent
 
+TABLES = 3
 QUESTION = (
     "rocjitsu simulates AMD GPUs on many host threads, and threads that took different locks still slowed each other. "
     "Do the locks share 64 B cache lines, how much coherence traffic does that cause, and does aligning them help a "

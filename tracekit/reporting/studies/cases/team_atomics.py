@@ -5,6 +5,7 @@ from tracekit.reporting.studies.phrases import all_of, change, ratio
 from tracekit.reporting.studies.results import Conclusion, Reported, StudyRun
 from tracekit_schemas.words import duration
 
+TABLES = 2
 QUESTION = (
     "One small SYCL kernel ran 136 times faster on MI100 (gfx908) than on the newer MI250 (gfx90a), while HIP versions "
     "did not slow down. How much is due to CAS retries, how much to cache maintenance around each CAS, and why is "

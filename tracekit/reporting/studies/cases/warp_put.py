@@ -6,6 +6,7 @@ from tracekit.reporting.studies.phrases import all_of, change, ratio
 from tracekit.reporting.studies.results import Conclusion, Reported, StudyRun
 from tracekit_schemas.words import byte_size, duration
 
+TABLES = 3
 QUESTION = (
     "In UCX's device put, GPU threads copy a message into a peer GPU's memory, then bump a counter that the peer "
     "polls. A change unrolls the warp-level copy, and its reviewer noticed that the release fence comes after the "
