@@ -7,8 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ingest import ingest, measure
-from inputs import tool
+from benchmarks.ingest import ingest
+from benchmarks.inputs import tool
+from benchmarks.measuring import measure
 
 WARPS, ITERATIONS = 8, 10
 HEADER = """-kernel name = _Z6gatherPKfPKiPf
@@ -55,8 +56,8 @@ def main(blocks: int = 12_000) -> None:
         write_trace(text, 1)
         ingest(text, trace)  # compiles
         instructions = write_trace(text, blocks)
-        seconds, memory = ingest(text, trace)
-        mawk, _ = measure([tool("mawk"), "{n+=NF}", str(text)])
+        _, seconds, memory = ingest(text, trace)
+        mawk = measure(tool("mawk"), "{n+=NF}", text).cpu
         print(f"Accel-Sim, {text.stat().st_size / 1e9:.2f} GB, {instructions / 1e6:.1f} M warp instructions")
         print(f"  ingest: {seconds:.1f} CPU-s and {memory:.0f} MiB, {instructions / seconds / 1e6:.1f} M a second")
         print(f"  mawk '{{n+=NF}}': {mawk:.1f} CPU-s; ratio {seconds / mawk:.2f}")

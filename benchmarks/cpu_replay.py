@@ -1,4 +1,4 @@
-"""The CPU engine beside pycachesim, a bare compiled loop and Cachegrind. Run `python -m benchmarks.cpu_replay`."""
+"""The CPU engine beside its peers and the first release. Run `python -m benchmarks.cpu_replay`."""
 
 import gc
 import os
@@ -9,7 +9,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -19,10 +19,12 @@ import pyarrow.parquet as pq
 import tracekit
 from benchmarks.inputs import FOLDER, lackey_trace, real_program, tool
 from benchmarks.peer import new_peer, peer_counts, peer_pairs
+from benchmarks.release import CHECKOUT, RELEASE, environment_of, released_source, run_from
 from tracekit.store.reader import read_program
 from tracekit.store.trace import data_folder
 from tracekit.store.writer import new_trace
 from tracekit_replay.machines.machine import load_machine
+from tracekit_replay.schedule import spool
 from tracekit_replay.timing.cpu.engine import simulate_cpu
 from tracekit_schemas.builder import ProgramBuilder
 from tracekit_schemas.events import concat_events, make_events
@@ -108,23 +110,45 @@ def random_program():
     return builder.program()
 
 
-def threaded(program, alone_per_row):
-    """What the spool and the scheduler add, with a second thread that does almost nothing, and with four busy ones."""
-    batches = list(islice(program.batches(), 16))
-    streams = pl.concat([program.streams.with_columns(stream=pl.lit(number, pl.UInt32)) for number in range(4)])
+def beside_release(trace):
+    """Each version reads a trace of its own. They take turns, so that both meet the same weather."""
+    traces = {CHECKOUT: trace.resolve(), released_source(): trace.with_suffix(".released").resolve()}
+    source, old = released_source(), traces[released_source()]
+    run_from(source, "ingest", lackey_trace().resolve(), "--output", old, "--force", "--no-analyze")
 
-    def moved(events, stream):
-        return events.having(stream=stream, addr=events.addr + (stream << 50))
+    def engine_seconds(source):
+        command = [sys.executable, CHECKOUT / "benchmarks" / "cpu_engine.py", traces[source]]
+        return float(subprocess.check_output(command, env=os.environ | environment_of(source)))
 
-    cases = {
-        "mostly one thread": [moved(batches[0].take(slice(100)), 1), *batches],
-        "four threads": [moved(events, index % 4) for index, events in enumerate(batches)],
-    }
-    for name, dealt in cases.items():
-        shared = replace(program, streams=streams, batches=dealt.__iter__)
-        rows = sum(events.rows for events in dealt)
-        ours = seconds(partial(simulate_cpu, shared, MACHINE, "clock"))[1]
-        show(f"engine alone, {name}", rows, ours, "one thread", alone_per_row * rows)
+    ours, theirs = np.min([[engine_seconds(source) for source in traces] for _ in range(REPEATS)], axis=0)
+    show("", read_program(trace).rows, ours, f"release {RELEASE}", theirs, 1)
+
+
+def threaded(program):
+    """What the spool and the scheduler add. Each thread has addresses of its own. The spool uses two cores."""
+    batches = list(program.batches())
+    numbers = (pl.lit(number, pl.UInt32) for number in range(4))
+    streams = pl.concat(program.streams.with_columns(stream=one, thread=one.cast(pl.UInt64)) for one in numbers)
+
+    def dealt(turn):
+        made, first = [], 0
+        for events in batches:
+            stream = np.arange(first, first := first + events.rows, dtype=np.uint64) // turn % 4
+            made.append(events.having(stream=stream, addr=events.addr + (stream << 50)))
+        return replace(program, streams=streams, batches=made.__iter__)
+
+    def compare(name, shared, target=None):
+        cases = (replace(program, batches=batches.__iter__), shared)
+        turns = [[seconds(partial(simulate_cpu, one, MACHINE, "clock"))[1:] for one in cases] for _ in range(REPEATS)]
+        (alone, alone_elapsed), (ours, elapsed) = np.min(turns, axis=0)
+        show(f"{name}, elapsed", program.rows, elapsed, "one thread", alone_elapsed, target)
+        show(f"{name}, CPU time", program.rows, ours, "one thread", alone)
+
+    compare("four threads", by_batch := dealt(batches[0].rows), 0.6)
+    with patch.object(spool, "HELD_BYTES", 0):
+        compare("  through a file", by_batch)
+    del by_batch
+    compare("  dealt by hundreds", dealt(100))
 
 
 def store_repeated(program, output, rows):
@@ -194,8 +218,9 @@ def main():
     real = read_program(tracekit.ingest(lackey_trace(), trace, force=True))
     count, ours = engine_alone("real trace", real, 2)
     show("", count, ours, "Cachegrind, running the program,", cachegrind_seconds())
+    beside_release(trace)
     engine_alone("random", random_program(), 1.5)
-    threaded(real, ours / real.rows)
+    threaded(real)
     whole_command(real)
     stored_size(trace)
 

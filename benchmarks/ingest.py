@@ -1,6 +1,6 @@
 """`ingest --no-analyze` as a whole command: Lackey's text beside mawk and gzip, then the generic table.
 
-python benchmarks/ingest.py
+python -m benchmarks.ingest
 """
 
 import sys
@@ -9,23 +9,36 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from inputs import lackey_trace, tool
-from measuring import TRACEKIT, Cost, measure
+
+from benchmarks.inputs import lackey_trace, tool
+from benchmarks.measuring import Cost, measure
+from benchmarks.release import CHECKOUT, RELEASE, released_source, run_from
 
 REPEATS = 3
 TABLE_LANES = {"parquet": 1 << 25, "csv": 1 << 23, "jsonl": 1 << 21}
 
 
-def ingest(path: Path, trace: Path) -> Cost:
-    return measure(*TRACEKIT, "ingest", path, "-o", trace, "--force", "--no-analyze")
+def ingest(path: Path, trace: Path, source: Path = CHECKOUT) -> Cost:
+    return run_from(source, "ingest", path.resolve(), "-o", trace, "--force", "--no-analyze")
 
 
 def lackey(folder: Path) -> None:
     text, trace = lackey_trace(), folder / "trace"
-    pairs = [(ingest(text, trace), measure(tool("mawk"), "{n+=NF}", text)) for _ in range(REPEATS)]
-    (_, ours, memory), (_, mawk, _) = (min(costs, key=lambda cost: cost.cpu) for costs in zip(*pairs, strict=True))
+    turns = [
+        (
+            ingest(text, trace),
+            ingest(text, folder / "released", released_source()),
+            measure(tool("mawk"), "{n+=NF}", text),
+        )
+        for _ in range(REPEATS)
+    ]
+    (_, ours, memory), (_, released, _), (_, mawk, _) = (
+        min(costs, key=lambda one: one.cpu) for costs in zip(*turns, strict=True)
+    )
     print(f"Lackey, {text.stat().st_size / 1e9:.2f} GB, best of {REPEATS}: {ours:.1f} CPU-s and {memory:.0f} MiB")
-    print(f"  mawk '{{n+=NF}}': {mawk:.1f} CPU-s; ratio {ours / mawk:.2f} (target: at most 1.5)")
+    print(f"  mawk '{{n+=NF}}': {mawk:.1f} CPU-s; ratio {ours / mawk:.2f}")
+    verdict = "target: no worse" + ("" if ours <= released else ", MISSED")
+    print(f"  release {RELEASE}: {released:.1f} CPU-s; its ratio {released / mawk:.2f} ({verdict})")
     measure(tool("gzip"), "-6", "--stdout", text, output=folder / "text.gz")
     stored, packed = sum(path.stat().st_size for path in trace.rglob("*.parquet")), (folder / "text.gz").stat().st_size
     print(

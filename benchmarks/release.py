@@ -13,13 +13,13 @@ from benchmarks.measuring import TRACEKIT, Cost, measure
 
 RELEASE = "576ca5d"
 REPEATS = 3
-_CHECKOUT = Path(__file__).resolve().parent.parent
+CHECKOUT = Path(__file__).resolve().parent.parent
 
 
 def released_source() -> Path:
     folder = FOLDER / f"release-{RELEASE}"
     if not folder.exists():
-        archive = subprocess.run([tool("git"), "-C", _CHECKOUT, "archive", RELEASE], capture_output=True, check=False)
+        archive = subprocess.run([tool("git"), "-C", CHECKOUT, "archive", RELEASE], capture_output=True, check=False)
         if archive.returncode:
             sys.exit(f"this benchmark needs commit {RELEASE}: run it in a clone with the whole history")
         FOLDER.mkdir(parents=True, exist_ok=True)
@@ -30,10 +30,15 @@ def released_source() -> Path:
     return folder
 
 
-def run_from(source: Path, *arguments: str | Path) -> Cost:
-    """`tracekit ARGUMENTS` with that source. Both versions keep their bytecode, as installed ones do."""
+def environment_of(source: Path) -> dict[str, str]:
+    """Both versions keep their bytecode, as installed ones do."""
     path = ":".join(str(source / part) for part in ("", "replay", "schemas"))
-    return measure(*TRACEKIT, *arguments, folder=source, PYTHONPATH=path, PYTHONDONTWRITEBYTECODE="")
+    return {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": ""}
+
+
+def run_from(source: Path, *arguments: str | Path) -> Cost:
+    """`tracekit ARGUMENTS` with that source."""
+    return measure(*TRACEKIT, *arguments, folder=source, **environment_of(source))
 
 
 def replay_afresh(source: Path, trace: Path) -> Cost:
@@ -48,7 +53,7 @@ def replay_beside_release(work: str, making: list[str | Path], target: float) ->
     The versions take turns and the best run of each counts, which leaves out the one that compiles.
     """
     with tempfile.TemporaryDirectory() as folder:
-        traces = {_CHECKOUT: Path(folder, "ours"), released_source(): Path(folder, "released")}
+        traces = {CHECKOUT: Path(folder, "ours"), released_source(): Path(folder, "released")}
         for source, trace in traces.items():
             run_from(source, *making, "--no-analyze", "--output", trace)
         turns = [[replay_afresh(source, trace) for source, trace in traces.items()] for _ in range(REPEATS)]

@@ -1,5 +1,6 @@
 """A batch of rows, as the columns that compiled code reads. The stored table and the spool follow from `Events`."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
@@ -63,6 +64,8 @@ class Events(NamedTuple):
 ROW_COLUMNS: dict[str, RowColumn] = {
     name: hint.__metadata__[0] for name, hint in get_type_hints(Events, include_extras=True).items()
 }
+_SHARED_DEFAULTS: dict[str, Array] = {}
+_MOST_SHARED_ROWS = 1 << 21
 
 
 def make_events(stream: ArrayLike, request: ArrayLike, **columns: ArrayLike) -> Events:
@@ -73,17 +76,32 @@ def events_from(columns: dict[str, Any]) -> Events:
     """Columns are broadcast, contiguous and read-only, so that each compiled function has a single signature."""
     typed = {name: np.asarray(column, ROW_COLUMNS[name].dtype) for name, column in columns.items()}
     shape = np.broadcast_shapes((1,), *(column.shape for column in typed.values()))
-    return Events(*(_spread(typed.get(name), column, shape) for name, column in ROW_COLUMNS.items()))
+    return Events(*(_spread(typed.get(name), name, shape) for name in ROW_COLUMNS))
 
 
-def _spread(given: Array | None, column: RowColumn, shape: tuple[int, ...]) -> Array:
-    if given is None:
-        # Zeros that nobody writes cost no memory.
-        whole = np.full(shape, column.default, column.dtype) if column.default else np.zeros(shape, column.dtype)
-    else:
-        whole = np.ascontiguousarray(given if given.shape == shape else np.broadcast_to(given, shape)).view()
+def _spread(given: Array | None, name: str, shape: tuple[int, ...]) -> Array:
+    if given is None or (given.ndim == 0 and given == ROW_COLUMNS[name].default):
+        return _defaults(name, math.prod(shape)).reshape(shape)
+    whole = np.ascontiguousarray(given if given.shape == shape else np.broadcast_to(given, shape)).view()
     whole.flags.writeable = False
     return whole
+
+
+def _defaults(name: str, rows: int) -> Array:
+    """Most columns of most batches have their default throughout, so batches share one array of it."""
+    column, shared = ROW_COLUMNS[name], _SHARED_DEFAULTS.get(name)
+    if shared is None or len(shared) < rows:
+        length = 1 << rows.bit_length() if rows < _MOST_SHARED_ROWS else rows
+        # Zeros that nobody writes cost no memory.
+        shared = np.full(length, column.default, column.dtype) if column.default else np.zeros(length, column.dtype)
+        shared.flags.writeable = False
+        if rows < _MOST_SHARED_ROWS:
+            _SHARED_DEFAULTS[name] = shared
+    return shared[:rows]
+
+
+def _is_default(name: str, column: Array) -> bool:
+    return column.base is not None and column.base is _SHARED_DEFAULTS.get(name)
 
 
 def concat_events(batches: Sequence[Events]) -> Events:
@@ -91,4 +109,7 @@ def concat_events(batches: Sequence[Events]) -> Events:
         return batches[0]
     if not batches:
         return make_events([], [])
-    return events_from({name: np.concatenate([getattr(one, name) for one in batches]) for name in ROW_COLUMNS})
+    parts = dict(zip(ROW_COLUMNS, zip(*batches, strict=True), strict=True))
+    # The streams give the length.
+    given = [name for name in parts if name == "stream" or not all(_is_default(name, part) for part in parts[name])]
+    return events_from({name: np.concatenate(parts[name]) for name in given})

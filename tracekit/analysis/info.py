@@ -70,10 +70,13 @@ def _count(program: Program) -> tuple[pl.DataFrame, int]:
     with stage("counting", program.rows) as advance:
         for events in program.batches():
             rows += np.bincount(events.request, minlength=len(rows))
-            lanes += np.bincount(events.request, np.bitwise_count(events.mask), len(rows)).astype(np.int64)
-            np.bitwise_or.at(active, events.stream, events.mask)
+            if program.kind == "gpu":
+                lanes += np.bincount(events.request, np.bitwise_count(events.mask), len(rows)).astype(np.int64)
+                np.bitwise_or.at(active, events.stream, events.mask)
             advance(events.rows)
-    counted = program.requests.with_columns(rows=rows, lanes=lanes).filter(pl.col("rows") > 0)
+    counted = program.requests.with_columns(rows=rows, lanes=lanes if program.kind == "gpu" else rows).filter(
+        pl.col("rows") > 0
+    )
     return counted, int(np.bitwise_count(active).sum()) if program.kind == "gpu" else len(active)
 
 

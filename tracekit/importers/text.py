@@ -110,11 +110,17 @@ def _decoder(path: Path) -> Callable[[bytes, bool], bytes]:
 
     Bytes that are no UTF-8 pass unchanged, since a log may hold any output of the traced program.
     """
-    decoder = IncrementalNewlineDecoder(webencodings.IncrementalDecoder("utf-8", "surrogateescape"), translate=True)
+    characters = webencodings.IncrementalDecoder("utf-8", "surrogateescape")
+    decoder, is_idle = IncrementalNewlineDecoder(characters, translate=True), False
 
     def decode(block: bytes, is_last: bool) -> bytes:
+        nonlocal is_idle  # the file is UTF-8, and the decoder holds back neither part of a character nor a \r
+        if is_idle and b"\r" not in block:
+            return block
         with damage_reported(path):
-            return decoder.decode(block, is_last).encode(errors="surrogateescape")
+            text = decoder.decode(block, is_last).encode(errors="surrogateescape")
+        is_idle = characters.encoding is webencodings.UTF8 and block[-1:].isascii() and block[-1:] not in b"\r"
+        return text
 
     return decode
 

@@ -104,11 +104,15 @@ def _read_group(file: pq.ParquetFile, missing: dict[str, int], limits: dict[str,
     columns = {name: _constant(name, value, group.num_rows) for name, value in (missing | constant).items()}
     varying = file.read_row_group(index, [name for name in ROW_COLUMNS if name not in columns], use_threads=False)
     decoded = {name: varying[name].to_numpy() for name in varying.column_names}
-    if any((decoded[name].max() if name in decoded else columns[name][0]) >= limit for name, limit in limits.items()):
+    if any(
+        (decoded[name].max() if name in decoded else columns[name].flat[0]) >= limit for name, limit in limits.items()
+    ):
         raise ValueError("its rows do not match the other tables")
     return make_events(**columns, **decoded)
 
 
 @lru_cache(maxsize=len(ROW_COLUMNS))
 def _constant(name: str, value: int, rows: int) -> Array:
-    return np.full(rows, value, ROW_COLUMNS[name].dtype)
+    """A column's default needs no array of its own."""
+    column = ROW_COLUMNS[name]
+    return np.full(() if value == column.default and name != "stream" else rows, value, column.dtype)

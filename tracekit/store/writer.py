@@ -31,7 +31,9 @@ from tracekit_schemas.limits import MAX_LANES
 from tracekit_schemas.vocabulary import Flag
 
 GROUP_ROWS = 1 << 19
-_ENCODINGS = {"stream": "DELTA_BINARY_PACKED"} | dict.fromkeys(("request", "addr", "work"), "BYTE_STREAM_SPLIT")
+# Plain words that repeat, as a mask of 1 does, take Zstandard several times the time and the room.
+_SPLIT = ("request", "addr", "stride", "mask", "work")
+_ENCODINGS = {"stream": "DELTA_BINARY_PACKED"} | dict.fromkeys(_SPLIT, "BYTE_STREAM_SPLIT")
 
 
 class _EventFile:
