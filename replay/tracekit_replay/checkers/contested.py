@@ -11,11 +11,13 @@ import numpy as np
 
 from tracekit_replay.checkers.layout import SAME_BLOCK, Layout, Place, level_between
 from tracekit_replay.checkers.meanings import Meaning
-from tracekit_replay.checkers.pools import Keyed, Pool, Room, add, find, grown, lengthened, new_pool, taken
+from tracekit_replay.checkers.owners import new_owners, note_owners
+from tracekit_replay.checkers.pools import Keyed, Pool, Room, add, find, grown, lengthened, likely, new_pool, taken
 from tracekit_replay.checkers.reordering.records import LEADER, UPDATE, Atom
 from tracekit_replay.compiled.bits import count_bits, lowest_bit
-from tracekit_replay.compiled.decorators import compiled, inlined
+from tracekit_replay.compiled.decorators import compiled, inlined, internal
 from tracekit_replay.compiled.hashing import scattered
+from tracekit_replay.compiled.host_prefetch import prefetch_whole
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import I8, I16, I32, I64, U8, U64, Bool, Record, Records
 from tracekit_replay.passes.lanes import lane_address
@@ -34,6 +36,7 @@ _OVERLAP, _THREADS, _MAPPINGS, _UNMATCHED, _SIGNAL, _OBSERVER, _ATOMIC, _LEADER 
 _LINK, _ANYTHING = _OVERLAP | _THREADS | _MAPPINGS | _ATOMIC, 2 * _LEADER - 1
 _CONFLICT, _HANDOVER = _OVERLAP | _THREADS | _MAPPINGS | _UNMATCHED, _THREADS | _MAPPINGS | _SIGNAL | _OBSERVER
 _INTERVALS = 840  # told apart; it has many divisors, so that a loop's intervals fall on their like
+_ROWS_AHEAD = 16
 _NO_ORIGIN = 1 << 14
 _MAPPED_BLOCK = 1 << 17  # from this size a block goes back to the system when freed, so nothing touches it later
 _LARGEST_BLOCK = 1 << 36
@@ -139,12 +142,12 @@ def _survey(
         np.zeros(len(layout.ranges), bool),
         _Overall.one(root=-1, all_started=all_started),
     )
-    uses = _Use.array(len(found.pages.items) * LINES)
+    uses, owners = _Use.array(len(found.pages.items) * LINES), new_owners()
     with stage("looking for shared data", program.rows) as advance:
         for events in program.batches():
             row = 0
             while row < events.rows:
-                row = _note_rows(found, uses, layout, meanings, atoms, events, row)
+                row = _note_rows(found, uses, owners, layout, meanings, atoms, events, row)
                 found = grown(found)
                 if room.lost:
                     return None
@@ -203,6 +206,7 @@ def page_of(addr: int) -> int:
 def _note_rows(
     found: Survey,
     uses: Records[_Use],
+    owners: Array,
     layout: Layout,
     meanings: Records[Meaning],
     atoms: Records[Atom],
@@ -216,6 +220,8 @@ def _note_rows(
     for row in range(start, len(events.stream)):
         if found.pages.room.low:
             return row
+        if layout.span > 1 and row % _ROWS_AHEAD == 0:
+            _look_ahead(found.pages, uses, meanings, events, row + _ROWS_AHEAD // 2)
         meaning, stream, mask = meanings[events.request[row]], layout.streams[events.stream[row]], events.mask[row]
         tally = found.tallies[events.stream[row]]
         tally.lanes |= mask
@@ -272,7 +278,10 @@ def _note_rows(
                 use, touched = uses[page * LINES + line], ((2 << (length - 1)) - 1) << offset
                 origin = addr - lane * meaning.size - (at - offset) if meaning.size <= LINE else _NO_ORIGIN
                 seen = _note(use, layout, meaning, kinds, stream, first + lane, count, addr, origin, touched)
-                if (seen & _CONFLICT) == _CONFLICT:
+                clashes = not meaning.shared or note_owners(
+                    owners, space, at, length, addr, signed(meaning.size), first + lane, count, meaning.writes
+                )
+                if clashes and (seen & _CONFLICT) == _CONFLICT:
                     found.pages.items[page].contested |= 1 << line
                 if (seen & _HANDOVER) == _HANDOVER:
                     found.pages.items[page].signalled |= 1 << line
@@ -282,6 +291,20 @@ def _note_rows(
                     overall.leads |= (seen & _LEADER) != 0
                 at, rest = at + length, rest - length
     return len(events.stream)
+
+
+@internal
+def _look_ahead(pages: Pool[Page], uses: Records[_Use], meanings: Records[Meaning], events: Events, start: int) -> None:
+    """Fetch into the host's own caches what some rows will need. With nothing else to do, their misses overlap."""
+    for row in range(start, min(start + _ROWS_AHEAD, len(events.stream))):
+        meaning, stride, mask = meanings[events.request[row]], events.stride[row], events.mask[row]
+        left = signed(mask) if meaning.accesses and not meaning.shared else 0
+        while left:
+            addr = signed(lane_address(events.addr[row], stride, mask, lowest_bit(unsigned(left))))
+            left = left & (left - 1) if abs(stride) > LINE // 4 else 0
+            page = likely(pages, 0, page_of(addr))
+            prefetch_whole(pages.items, page)
+            prefetch_whole(uses, page * LINES + ((addr >> LINE_BITS) & (LINES - 1)))
 
 
 @inlined

@@ -133,8 +133,14 @@ def give_back(pool: Pool[Record], first: int) -> None:
 
 
 @inlined
+def likely(pool: Pool[Keyed], space: int, key: int) -> int:
+    """The item that `find` tries first."""
+    return signed(pool.buckets[_bucket(pool, space, key)])
+
+
+@inlined
 def find(pool: Pool[Keyed], space: int, key: int) -> int:
-    index = signed(pool.buckets[_bucket(pool, space, key)])
+    index = likely(pool, space, key)
     while index and (pool.items[index].key != key or pool.items[index].space != space):
         index = pool.items[index].next_in_bucket
     return index
