@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from tracekit.runs.job import Job
+from tracekit.runs.meanwhile import meanwhile
 from tracekit.store.reader import read_program, read_reruns
 from tracekit.store.run_names import named
 from tracekit.store.runs import Checked, Timed, stored_effects, stored_timing
@@ -41,10 +43,13 @@ class Outcome:
     tables: dict[str, pl.DataFrame]  # those that were computed now, with names in place of numbers
 
 
-def compute(job: Job, version: str, earlier: Outcome | None = None, *, detailed: bool = True) -> Outcome:
+def compute(
+    job: Job, version: str, earlier: Outcome | None = None, *, detailed: bool = True, two_cores: bool = False
+) -> Outcome:
     """`version` is the caller's, since a cluster's workers have installations of their own.
 
     What an `earlier` outcome has is not done again. Only a `detailed` one has `line_uses`, which takes a pass.
+    With `two_cores`, the checkers run beside the engine.
     """
     if version != job.code:
         raise TracekitError(
@@ -60,17 +65,21 @@ def compute(job: Job, version: str, earlier: Outcome | None = None, *, detailed:
         program, changed, caveats = rewritten.program, rewritten.changed, tuple(rewritten.caveats)
         bytes_added = rewritten.bytes_added
     tables = dict(earlier.tables) if earlier else {}
-    timed = earlier.timed if earlier else stored_timing(job)
-    if timed is None:
-        effects = simulate(program, job) if changed else _baseline_effects(job, None if rewritten else program)
-        timed = Timed(effects.time_ns, effects.bottleneck, effects.counters, bytes_added, [*caveats, *effects.caveats])
-        tables |= {name: named(name, table, program) for name, table in effects.tables.items()}
-    if detailed and "sharing" in tables and "line_uses" not in tables:
-        tables["line_uses"] = named("line_uses", _line_uses(program, tables["sharing"], job.machine), program)
-    if not job.check or (earlier and earlier.checked):
-        return Outcome(timed, earlier.checked if earlier else None, tables)
-    checked, faults = judge(program, job, partial(_doubts_that_matter, rewritten, job.machine))
-    return Outcome(timed, checked, tables | faults)
+    timed, checked = (earlier.timed, earlier.checked) if earlier else (stored_timing(job), None)
+    checks = job.check and not checked
+    check = partial(judge, program, job, partial(_doubts_that_matter, rewritten, job.machine))
+    with meanwhile(check) if checks and two_cores and timed is None else nullcontext(check) as judged:
+        if timed is None:
+            effects = simulate(program, job) if changed else _baseline_effects(job, None if rewritten else program)
+            caveats += effects.caveats
+            timed = Timed(effects.time_ns, effects.bottleneck, effects.counters, bytes_added, list(caveats))
+            tables |= {name: named(name, table, program) for name, table in effects.tables.items()}
+        if detailed and "sharing" in tables and "line_uses" not in tables:
+            tables["line_uses"] = named("line_uses", _line_uses(program, tables["sharing"], job.machine), program)
+        if checks:
+            checked, faults = judged()
+            tables |= faults
+    return Outcome(timed, checked, tables)
 
 
 def planned(job: Job) -> "Rewritten":

@@ -21,14 +21,18 @@ class _StoppedError(Exception):
     pass
 
 
+def most_at_once(jobs: int | None) -> int:
+    if jobs is not None and jobs < 1:
+        raise TracekitError(f"jobs must be 1 or more, not {jobs}")
+    # Polars is loaded anyway, and its count of cores heeds both the affinity mask and a container's CPU quota.
+    return jobs or pl.thread_pool_size()
+
+
 def run_tasks(
     description: str, tasks: Sequence[Callable[[], Result]], jobs: int | None, cluster: str | None
 ) -> Generator[tuple[int, Result], None, None]:
     """Each task's index and result, as it ends. Closing the generator stops the rest."""
-    if jobs is not None and jobs < 1:
-        raise TracekitError(f"jobs must be 1 or more, not {jobs}")
-    # Polars is loaded anyway, and its count of cores heeds both the affinity mask and a container's CPU quota.
-    workers = min(jobs or pl.thread_pool_size(), len(tasks))
+    workers = min(most_at_once(jobs), len(tasks))
     if cluster is not None:
         yield from _on_cluster(description, tasks, cluster)
     elif workers > 1:

@@ -7,7 +7,7 @@ from functools import partial
 
 from tracekit.runs.compute import Outcome, compute
 from tracekit.runs.job import Job
-from tracekit.runs.pool import run_tasks
+from tracekit.runs.pool import most_at_once, run_tasks
 from tracekit_schemas.effects import EFFECTS
 
 _MOST = 64
@@ -20,8 +20,9 @@ def outcomes_of(
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each job's index and outcome, as it ends. Closing the generator stops the rest."""
     known = [_LATEST.get(job.key) for job in wanted]
+    options = {"detailed": not remember, "two_cores": cluster is None and 2 * len(wanted) <= most_at_once(jobs)}
     tasks = [
-        partial(compute, job, job.code, had if had is None or job.check else _unchecked(had), detailed=not remember)
+        partial(compute, job, job.code, had if had is None or job.check else _unchecked(had), **options)
         for job, had in zip(wanted, known, strict=True)
     ]
     with closing(run_tasks(f"{len(tasks):,} runs", tasks, jobs, cluster)) as outcomes:

@@ -1,0 +1,41 @@
+import threading
+
+import pytest
+
+import tracekit
+from tests.traces import neighbours
+from tracekit.runs import compute
+from tracekit.runs.meanwhile import meanwhile
+from tracekit_replay.progress import stage
+
+
+def test_its_error_comes_out_where_the_result_is_asked_for():
+    with meanwhile(lambda: 1 / 0) as result, pytest.raises(ZeroDivisionError):
+        result()
+
+
+def test_a_task_that_nobody_waits_for_stops():
+    ended = threading.Event()
+
+    def endless():
+        try:
+            with stage("waiting") as advance:
+                while not ended.wait(0.001):
+                    advance(1)
+        finally:
+            ended.set()
+
+    with meanwhile(endless):
+        assert not ended.wait(0.01)
+    stopped = ended.wait(30)
+    ended.set()
+    assert stopped
+
+
+@pytest.mark.parametrize(("jobs", "beside"), [(1, False), (2, True)])
+def test_a_run_is_checked_beside_the_engine_if_it_may_have_two_cores(jobs, beside, tmp_path, monkeypatch):
+    threads, judge = [], compute.judge
+    monkeypatch.setattr(compute, "judge", lambda *given: threads.append(threading.current_thread()) or judge(*given))
+    neighbours(tmp_path / "trace")
+    assert tracekit.replay(tmp_path / "trace", jobs=jobs)[0].verdict == "safe"
+    assert [thread is not threading.current_thread() for thread in threads] == [beside]
