@@ -1,10 +1,13 @@
-"""The GPU engine beside pycachesim. Run `python -m benchmarks.gpu_replay`.
+"""The GPU engine beside pycachesim, and one large launch beside the first release.
+
+Run `python -m benchmarks.gpu_replay`.
 
 The peer has the H100's L2 behind a single L1, with a line per sector, and is given the sectors ready coalesced in NumPy
 arrays. Our time includes sorting the rows by warp, coalescing, 132 L1s, clocks and attribution.
 """
 
 import gc
+from pathlib import Path
 
 import numpy as np
 from cachesim import Cache, CacheSimulator, MainMemory
@@ -13,12 +16,14 @@ from benchmarks.cpu_replay import PEER_BATCH, seconds, show
 from benchmarks.h100.compare import cases_of
 from benchmarks.h100.programs import executions, program_of
 from benchmarks.peer import peer_pairs
+from benchmarks.release import replay_beside_release
 from tracekit_replay.machines.machine import load_machine
 from tracekit_replay.machines.values import SECTOR
 from tracekit_replay.timing.gpu.engine import simulate_gpu
 
 MACHINE = load_machine("h100")
-TARGET = 2
+TARGETS = {"copy.4B": 3, "gather.16MiB": 2}
+LARGE_LAUNCHES, LARGE_TARGET = ("copy", "gather", "transpose"), 1.6
 
 
 def sectors_of(case):
@@ -47,19 +52,31 @@ def run_peer(addresses, stores):
         peer.loadstore(peer_pairs(addresses[batch], 1, stores[batch], SECTOR), length=1)
 
 
-def compare(case):
+def compare(case, target):
     program, (addresses, stores) = program_of(case), sectors_of(case)
-    effects, ours, _ = seconds(lambda: simulate_gpu(program, MACHINE))
+    effects, ours, our_elapsed = seconds(lambda: simulate_gpu(program, MACHINE))
     if effects.counters["l1_load_sectors"] + effects.counters["l1_store_sectors"] != len(addresses):
         raise SystemExit(f"{case.name}: the peer was not given the same sectors")
-    _, theirs, _ = seconds(lambda: run_peer(addresses, stores))
-    show(f"{case.name}, sectors", len(addresses), ours, "pycachesim", theirs, TARGET)
+    _, theirs, their_elapsed = seconds(lambda: run_peer(addresses, stores))
+    show(f"{case.name}, sectors, CPU time", len(addresses), ours, "pycachesim", theirs, target)
+    show(f"{case.name}, sectors, elapsed", len(addresses), our_elapsed, "pycachesim", their_elapsed, target)
     instructions = case.iterations * len(case.steps) * len(program.streams)
     print(f"{case.name + ', warp instructions':<34}{instructions / ours / 1e6:6.2f} M/s")
 
 
-if __name__ == "__main__":
+def beside_pycachesim():
     gc.disable()
     simulate_gpu(program_of(cases_of("reference")["fence-latency.none"]), MACHINE)  # loads the compiled engine
-    for name in ("copy.4B", "gather.16MiB"):
-        compare(cases_of("reference")[name])
+    for name, target in TARGETS.items():
+        compare(cases_of("reference")[name], target)
+
+
+def beside_the_release(names=LARGE_LAUNCHES):
+    kernels = Path(__file__).resolve().with_name("large_launches.py")
+    for name in names:
+        replay_beside_release(f"one large {name}", ["emulate", f"{kernels}:{name}"], LARGE_TARGET)
+
+
+if __name__ == "__main__":
+    beside_the_release()  # first, since a child's peak memory starts from that of this process
+    beside_pycachesim()

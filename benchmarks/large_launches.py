@@ -6,7 +6,7 @@ BLOCKS, THREADS = 1056, 256  # that fill an H100
 
 
 @kernel(machine="h100")
-def copy(emu, rounds: int = 512):
+def copy(emu, rounds: int = 256):
     source, target = (emu.buffer(name, (rounds, BLOCKS * THREADS)) for name in ("source", "target"))
     t = emu.launch(BLOCKS, THREADS)
     for i in t.loop(rounds):
@@ -15,7 +15,7 @@ def copy(emu, rounds: int = 512):
 
 
 @kernel(machine="h100")
-def gather(emu, rounds: int = 64, entries: int = 1 << 22):
+def gather(emu, rounds: int = 32, entries: int = 1 << 22):
     table, sums = emu.buffer("table", entries), emu.buffer("sums", BLOCKS * THREADS)
     t = emu.launch(BLOCKS, THREADS)
     for i in t.loop(rounds):
