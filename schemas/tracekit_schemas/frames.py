@@ -1,6 +1,6 @@
 """Polars frames that follow the Arrow schemas."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from functools import cache
 from typing import Any
 
@@ -15,7 +15,10 @@ def frame(schema: pa.Schema, columns: Mapping[str, Any] | pl.DataFrame | None = 
         return empty.clone()
     if isinstance(columns, pl.DataFrame):
         return columns.clone() if columns.schema == types else columns.lazy().select(*types).cast(types).collect()
-    return pl.DataFrame({name: columns[name] for name in types}, schema=types)
+    given = {name: columns[name] for name in types}
+    # Polars takes as long over an empty column as over a short one.
+    is_empty = all(isinstance(column, Sized) and not len(column) for column in given.values())
+    return empty.clone() if is_empty else pl.DataFrame(given, schema=types)
 
 
 @cache

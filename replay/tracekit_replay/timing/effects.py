@@ -31,14 +31,14 @@ def effect_tables(counts: Array, **tables: Mapping[str, Any] | pl.DataFrame) -> 
         "request": tried,
         "attempts": counts[tried, Counter.CAS_ATTEMPTS],
         "retries": counts[tried, Counter.CAS_RETRIES],
-        "observed_attempts": pl.Series(counts[tried, tallies.OBSERVED_ATTEMPTS]).replace(0, None),
+        "observed_attempts": [seen or None for seen in counts[tried, tallies.OBSERVED_ATTEMPTS].tolist()],
     }
     return {name: frame(EFFECTS[name], columns) for name, columns in tables.items()}
 
 
 def cost_table(shares: Array, delays: Array, launch_ns: float | None = None) -> pl.DataFrame:
     """Both arrays are by request and cause."""
-    request, cause = np.nonzero(shares + delays)
+    request, cause = np.divmod(np.flatnonzero(shares + delays != 0), shares.shape[1])
     costs = pl.DataFrame(
         {"request": request, "cause": cause, "time_ns": shares[request, cause], "thread_ns": delays[request, cause]}
     )
@@ -52,6 +52,8 @@ def launch_table(starts: Array, ends: Array, counts: Array) -> dict[str, Array]:
 
 
 def sharing_table(table: SharingTable, line_shift: int) -> pl.DataFrame:
+    if not table.room.used:
+        return frame(EFFECTS["sharing"])
     rows = table.rows[: table.room.used]
     columns = {name: rows[name].copy() for name in EFFECTS["sharing"].names}
     columns["line"] = rows["line"].astype(np.uint64) << np.uint64(line_shift)

@@ -30,8 +30,10 @@ _FIRST_CAPACITY, _MAX_CAPACITY = 1 << 10, 1 << 17
 
 def threads_of(program: Program) -> Array:
     """For each stream, numbered from 0 as they appear. A thread's tasks have streams of their own."""
+    if len(program.streams) <= 1:
+        return np.zeros(1, np.int64)
     first = program.streams.select(pl.col("stream").min().over("process", "thread").rank("dense") - 1)
-    return first.to_series().to_numpy().astype(np.int64) if len(first) else np.zeros(1, np.int64)
+    return first.to_series().to_numpy().astype(np.int64)
 
 
 def new_cpu(program: Program, machine: Machine, *, by_clock: bool) -> Cpu:
@@ -183,7 +185,7 @@ def _requests(program: Program, machine: Machine, by_clock: bool) -> Records[Cpu
         synchronises=synchronises,
         contends=is_op(Op.WAIT) | TAKES_LOCK,
         number=pl.int_range(pl.len()),
-        statement=pl.lit(_statements(program)),
+        statement=pl.lit(_statements(program) if len(program.streams) > 1 else 0),
         kind=kind,
         size=size,
         before=before,
