@@ -14,7 +14,7 @@ from tracekit_replay.checkers import check
 from tracekit_replay.machines.machine import load_machine
 from tracekit_replay.passes.repeats import cycles
 from tracekit_schemas.events import Events, concat_events, events_from
-from tracekit_schemas.vocabulary import LaunchKind, Op, Order, Scope
+from tracekit_schemas.vocabulary import LaunchKind, Op, Order, Role, Scope
 
 H100 = load_machine("h100")
 DATA, FLAG = 1 << 20, 1 << 30
@@ -147,3 +147,16 @@ def test_a_wait_after_the_launches_that_are_left_out_names_the_same_write(behind
         script.do(reader, Op.LOAD, DATA, at=f"k:{launch == 30}")
     assert check.check_program(script.program(), H100).verdict == verdict
     assert checked == [31 if behind > 1 else 4]
+
+
+@pytest.mark.parametrize("reuse", [True, False])
+@pytest.mark.parametrize("launches", [1, 2, 20])
+def test_the_end_of_a_launch_does_not_test_the_acquire_of_a_locks_first_taker(launches, reuse):
+    """The warp that happens to come first in each launch takes the lock with no acquire."""
+    script = Script()
+    for _ in range(launches):
+        for warp, order in zip(script.start(2), (Order.RELAXED, Order.ACQUIRE), strict=True):
+            script.do(warp, Op.CAS, FLAG, order=order, role=Role.LOCK, at=f"take:{order}")
+            script.do(warp, Op.STORE, DATA)
+            script.do(warp, Op.STORE, FLAG, order=Order.RELEASE, role=Role.UNLOCK)
+    assert check.check_program(script.program(), H100, reuse=reuse).verdict == "unproven"

@@ -8,6 +8,8 @@ import polars as pl
 
 from tracekit_replay.checkers.limits import doubting, first_pair
 from tracekit_replay.checkers.missing import Missing
+from tracekit_replay.compiled.hashing import STIR
+from tracekit_replay.passes.launch_order import phases_of
 from tracekit_replay.passes.survey import among, folded, lanes_of, locations_of
 from tracekit_replay.passes.tables import matching
 from tracekit_schemas.events import Events
@@ -45,13 +47,17 @@ def with_first_takers_last(program: Program) -> Program | None:
 
 
 def _uses_of_shared_locks(program: Program) -> pl.DataFrame:
-    """For each lock of several streams and each request: the number and the stream of its first and last use."""
+    """For each lock of several streams and each request: the number and the stream of its first and last use.
+
+    Each phase of launches counts as having locks of its own, since what ends a phase orders all and so tests nothing.
+    """
+    salts = STIR * phases_of(program)[program.streams["launch"].to_numpy()].astype(np.uint64)
 
     def numbered() -> Iterator[pl.DataFrame]:
         done, locations = 0, locations_of(program)
         for lanes in lanes_of(program, matching(program, IS_LOCK)):
             number = pl.int_range(done, done + len(lanes))
-            lock = pl.Series(locations(lanes["stream"], lanes["request"], lanes["addr"]))
+            lock = pl.Series(locations(lanes["stream"], lanes["request"], lanes["addr"]) + salts[lanes["stream"]])
             yield lanes.select("request", "stream", lock=lock, first=number, last=number, last_stream="stream")
             done += len(lanes)
 

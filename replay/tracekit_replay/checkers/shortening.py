@@ -4,8 +4,8 @@ Every access of a phase happens before every access of the next, and is flushed 
 of a stale read, and all of a cycle of reorderings, lie within one phase, and a flag written in an earlier phase passes
 on nothing new. What a phase has therefore follows from its own rows, and an equal phase has the same.
 
-A few things are judged over the whole program: which words are polled, and which takers of a lock were ever tested.
-They ask only whether something happens once or more than once, which is why two cycles are kept.
+A few things are judged over the whole program, such as which words are polled and which takers of a lock were tested.
+They ask only whether something ever happens. Two cycles are kept, so that each phase also follows all that it did.
 """
 
 from collections.abc import Callable
