@@ -42,7 +42,7 @@ EFFECTS = {
             "hits": _COUNT,
         }
     ),
-    # Who touches which bytes of the most contended lines.
+    # Who touches which bytes of the most contended lines. Past a bound on rows, further streams have a null one.
     "line_uses": pa.schema(
         {
             "line": _ADDRESS,

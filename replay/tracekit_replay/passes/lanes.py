@@ -38,6 +38,11 @@ def pack_lanes(
     )
 
 
+def with_distinct_lanes(events: Events) -> Events:
+    """For a question about addresses alone. A row whose lanes are all at one, as at a counter, keeps only one lane."""
+    return events.having(mask=np.where(events.stride == 0, np.uint64(1), events.mask))
+
+
 def merge_runs(lanes: Events) -> Events:
     """The fewest rows for single-lane ones."""
     joins = lanes.flags & Flag.CONTINUES.value > 0

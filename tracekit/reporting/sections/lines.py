@@ -56,8 +56,9 @@ def _line(subject: Subject, line: dict[str, Any]) -> list[Block]:
         ), threads AS (
             SELECT thread, row_number() OVER (ORDER BY sum(reads + writes) DESC, thread) AS rank,
                 count(*) OVER () AS threads
-            FROM cells GROUP BY thread
+            FROM cells WHERE thread IS NOT NULL GROUP BY thread
         )
+        SELECT *, EXISTS (FROM cells WHERE thread IS NULL) AS has_others
         FROM cells JOIN threads USING (thread) WHERE rank <= {SHOWN_THREADS}
         ORDER BY writes > 0, thread, "offset", size LIMIT {SHOWN_CELLS}
     """)
@@ -70,11 +71,12 @@ def _line(subject: Subject, line: dict[str, Any]) -> list[Block]:
     busiest = sorted(fields, key=lambda field: -field["reads"] - field["writes"])[:SHOWN_FIELDS]
     held = listing(cell["element"] for cell in sorted(cells, key=lambda cell: cell["offset"]))
     mostly = "Mostly " if line["false_hits"] and line["true_hits"] else ""
+    at_least = "at least " * cells[0]["has_others"]
     return [
         Heading(f"{(mostly + kind).capitalize()} sharing on the line at {line['line']:#x}{held and f', with {held}'}"),
         Text(
             f"{counted(line['false_hits'], 'false hit')} and {counted(line['true_hits'], 'true hit')} "
-            f"among {counted(cells[0]['threads'], who)} cost {duration(line['time_ns'])} on this line."
+            f"among {at_least}{counted(cells[0]['threads'], who)} cost {duration(line['time_ns'])} on this line."
         ),
         _byte_map(cells, subject.machines[0].integer("line"), "warp of thread" if who == "warp" else who),
         *left_out(SHOWN_THREADS, cells[0]["threads"], who),
@@ -172,5 +174,9 @@ def _field_table(fields: list[dict[str, Any]]) -> Table:
     return Table(("bytes", "field", "writers", "readers", *headings, "sites"), rows, right=headings)
 
 
-def _threads(numbers: list[int]) -> str:
-    return f"thread{'s' if len(numbers) > 1 else ''}\N{NO-BREAK SPACE}{listing(map(str, numbers))}" if numbers else ""
+def _threads(numbers: list[int | None]) -> str:
+    """A null stands for those that are too many to tell apart."""
+    names = [str(number) for number in numbers if number is not None]
+    if None in numbers:
+        return f"thread\N{NO-BREAK SPACE}{names[0]} and others" if names else "other threads"
+    return f"thread{'s' if len(names) > 1 else ''}\N{NO-BREAK SPACE}{listing(names)}" if names else ""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tracekit_replay.passes.lanes import pack_lanes
+from tracekit_replay.passes.lanes import pack_lanes, with_distinct_lanes
 from tracekit_replay.passes.row_edits import instructions, repeated, spliced
-from tracekit_replay.passes.survey import among, blocks_of, folded, lanes_of, marked, rows_of
+from tracekit_replay.passes.survey import among, blocks_of, folded, marked, rows_of, spelled
 from tracekit_replay.passes.tables import extended, matching, overridden
 from tracekit_replay.policies.combining import NOTHING_COMBINES, combinable, may_signal, readers_of
 from tracekit_replay.policies.fences import companions
@@ -99,24 +99,29 @@ class _Loops:
     """The rows that blocks run around their own. Thread t takes word t of the copy, and then every block's width on."""
 
     def __init__(self, program: Program, atomics: Array, blocks: Array, updating: Array, shifts: Array) -> None:
-        streams = program.streams.with_columns(block=blocks).filter(pl.col("block").is_in(updating.tolist()))
+        streams = program.streams.with_columns(block=blocks).filter(np.isin(blocks, updating))
         self._streams = streams.sort("block", "warp")["stream"].to_numpy()
         launches = program.launches[program.streams["launch"].gather(self._streams)]
         first = program.streams["warp"].gather(self._streams) * launches["warp_size"]
         lanes = (launches["block_threads"].cast(pl.Int64) - first).clip(1, launches["warp_size"]).to_numpy()
         self._masks = ~np.uint64(0) >> (64 - lanes).astype(np.uint64)
-        which, self._lane = repeated(lanes)
-        self._stream, self._blocks, self._shifts = self._streams[which], blocks, shifts
+        warps = pl.DataFrame({"stream": self._streams, "block": blocks[self._streams], "lanes": lanes})
+        thread, width = pl.col("lanes").cum_sum().over("block") - pl.col("lanes"), pl.sum("lanes").over("block")
+        self._warps, self._shifts = warps.with_columns(thread=thread, width=width), shifts
         self._size = int(program.requests["size"][int(np.argmax(atomics))])
-        touched = (part.select("addr", block=blocks[part["stream"]]) for part in lanes_of(program, atomics))
+        parts = (part for events in rows_of(program, atomics) for part in spelled(with_distinct_lanes(events)))
+        touched = (part.select("addr", block=blocks[part["stream"]]) for part in parts)
         self._touched = folded(touched, pl.DataFrame.unique)
 
     def around(self, steps: dict[str, int], free: int, length: int) -> tuple[Events, Events]:
         """A word that the block has not touched is still clear, and is not added in."""
-        numbered = {"thread": pl.int_range(pl.len()).over("block"), "width": pl.len().over("block")}
-        threads = pl.DataFrame({"stream": self._stream, "lane": self._lane, "block": self._blocks[self._stream]})
+        with_a_word = np.clip(
+            length // self._size - self._warps["thread"].to_numpy(), 0, self._warps["lanes"].to_numpy()
+        )
+        which, lane = repeated(with_a_word)
+        threads = self._warps[which].with_columns(lane=lane, thread=pl.col("thread") + lane)
         rounds = (length // self._size - pl.col("thread") + pl.col("width") - 1) // pl.col("width")
-        words = threads.with_columns(**numbered).with_columns(round=pl.int_ranges(0, rounds)).explode("round")
+        words = threads.with_columns(round=pl.int_ranges(0, rounds)).explode("round")
         words = words.drop_nulls().sort("stream", "round", "lane")
         place = free + self._size * (pl.col("round") * pl.col("width") + pl.col("thread"))
         words = words.with_columns(place=place.cast(pl.UInt64))

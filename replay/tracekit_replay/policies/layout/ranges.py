@@ -10,6 +10,7 @@ from tracekit_replay.policies.layout.address_map import ElementPiece, Segment, m
 from tracekit_replay.policies.layout.space import FreeSpace, place_copies
 from tracekit_replay.policies.plan import Plan
 from tracekit_schemas.events import Array
+from tracekit_schemas.limits import MAX_WARPS
 from tracekit_schemas.meanings import IS_STRONG, TRIES_TO_WRITE
 from tracekit_schemas.program import Program
 
@@ -46,7 +47,7 @@ def separated(program: Program, lines: Array, movable: Array, line: int, unit: i
 def _bytes(program: Program, lines: Array, movable: Array, line: int) -> pl.DataFrame:
     """A row per byte that is touched, in order."""
     # A failed CAS changes no byte, but it takes the line from its readers as a write does.
-    writer = pl.when(among("request", matching(program, TRIES_TO_WRITE))).then("stream")
+    writer = pl.when(among("request", matching(program, TRIES_TO_WRITE))).then(pl.col("stream").fill_null(MAX_WARPS))
     uses = (
         line_uses(program, lines, line)
         .group_by("line", "offset", "size", "request", writer=writer)
