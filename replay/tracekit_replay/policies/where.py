@@ -1,9 +1,9 @@
 """Which requests a WHERE matches."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -152,13 +152,11 @@ class _Names:
 
     @cached_property
     def _sites(self) -> list[set[str]]:
-        return [
-            names.site_spellings(*row) for row in self._program.sites.select("name", "file", "line", "pc").iter_rows()
-        ]
+        return _spelled(names.site_spellings, *self._program.sites.select("name", "file", "line", "pc").iter_rows())
 
     @cached_property
     def _symbols(self) -> list[set[str]]:
-        return [names.symbol_spellings(*row) for row in self._program.symbols.select("name", "region").iter_rows()]
+        return _spelled(names.symbol_spellings, *self._program.symbols.select("name", "region").iter_rows())
 
     @cached_property
     def _kernels(self) -> list[set[str]]:
@@ -179,6 +177,12 @@ class _Names:
             names.function_spellings(function).union(*map(names.caller_spellings, frames or ()))
             for function, frames in rows
         ]
+
+
+@lru_cache(maxsize=4)
+def _spelled(spellings: Callable[..., set[str]], *rows: tuple[object, ...]) -> list[set[str]]:
+    """A repair has a term for each of dozens of sites, and each is looked up among all of them."""
+    return [spellings(*row) for row in rows]
 
 
 def _split_kind(term: str) -> tuple[str, str]:
