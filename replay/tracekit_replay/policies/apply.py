@@ -10,6 +10,7 @@ import polars as pl
 
 from tracekit_replay.machines.lowering.lower import lower
 from tracekit_replay.machines.machine import Machine
+from tracekit_replay.passes.repeats.likeness import note_edit
 from tracekit_replay.policies.layout.address_map import relocated
 from tracekit_replay.policies.parse import Term, parse_policy
 from tracekit_replay.policies.plan import Plan, PolicyContext
@@ -57,9 +58,10 @@ def apply_policy(text: str, program: Program, machine: Machine, baseline: Callab
         # Each of those has said that it does nothing, and yet the run's time differs.
         rest = listing((str(term) for term in terms if term in active), None)
         caveats += (f"{idle[0]} is only part of the policy: any change in time is due to {rest}.",)
+    note_edit(program, edited := whole.applied_to(program))
     return Rewritten(
         program,
-        whole.applied_to(program),
+        edited,
         tuple(map(str, terms)),
         changed,
         caveats,

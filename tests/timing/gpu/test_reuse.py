@@ -138,6 +138,7 @@ def test_time_and_counters_stay_within_a_percent_of_a_full_replay(seeds):
 def test_where_nothing_settles_the_parts_make_up_the_whole(seeds, monkeypatch):
     asked = []
     monkeypatch.setattr(reuse, "is_steady", lambda *_: asked.append(True))
+    monkeypatch.setattr(reuse, "MOST_WARPS_AT_ONCE", 500)
     for seed in seeds:
         program, machine = by_instruction(Solver(seed, 30).program(), 97), drawn_machine(seed)
         pieces, whole = (simulate_gpu(program, machine, reuse=on) for on in (True, False))

@@ -4,8 +4,8 @@ Rows and warps are compared by sums of 128-bit hashes. All else is compared as i
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -26,6 +26,7 @@ from tracekit_schemas.meanings import IS_LOCK, IS_STRONG, has_order, is_op
 from tracekit_schemas.program import Program
 from tracekit_schemas.vocabulary import Op, Order
 
+MOST_WARPS_AT_ONCE = 1 << 19  # the engine keeps some hundreds of bytes for each, so it takes more in parts
 _FEWEST_CYCLES = 3
 _HALF, _HALF_AGAIN, _ONE = unsigned(32), unsigned(29), unsigned(1)
 # Nothing passes from one warp to another through these, so it does not matter how the source interleaved them. A
@@ -68,32 +69,51 @@ class Likeness:
     interleaved: Array  # and the source has them all in the same order
 
 
-_KNOWN: WeakKeyDictionary[Callable[[], Iterator[Events]], tuple[list[pl.DataFrame], Likeness | None]]
-_KNOWN = WeakKeyDictionary()
-_LOCKS: WeakKeyDictionary[Callable[[], Iterator[Events]], threading.Lock] = WeakKeyDictionary()
+@dataclass
+class _Known:
+    """Of the programs that have one source of rows."""
+
+    original: Program | None = None  # whose rows these are an edit of
+    tables: Sequence[pl.DataFrame] = ()  # of the latest that was asked about
+    likeness: Likeness | None = None  # of that one
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_KNOWN: WeakKeyDictionary[Callable[[], Iterator[Events]], _Known] = WeakKeyDictionary()
+
+
+def note_edit(original: Program, edited: Program) -> None:
+    """Editing rows costs far more than reading them, so the edited ones are compared only if the original's repeat."""
+    if edited.batches is not original.batches:
+        _KNOWN[edited.batches] = _Known(original)
 
 
 def likeness_of(program: Program) -> Likeness | None:
-    """None if nothing can be left out. The engine and the checker of one program share the pass."""
+    """None if nothing is gained by parting the program. The engine and the checker of one program share the pass."""
     if program.kind != "gpu" or len(program.launches) < _FEWEST_CYCLES or program.rows < cycles.FEWEST_ROWS_SAVED:
         return None
-    tables = [program.requests, program.streams, program.launches]
-    with _LOCKS.setdefault(program.batches, threading.Lock()):
-        known, likeness = _KNOWN.get(program.batches, ([], None))
-        if list(map(id, known)) != list(map(id, tables)):
+    known, tables = _KNOWN.setdefault(program.batches, _Known()), (program.requests, program.streams, program.launches)
+    with known.lock:
+        if list(map(id, known.tables)) != list(map(id, tables)):
             try:
-                likeness = _compared(program)
+                is_hopeless = known.original is not None and likeness_of(known.original) is None
+                likeness = None if is_hopeless else _compared(program)
             except CannotReuseError:
                 likeness = None
-            _KNOWN[program.batches] = tables, likeness
-        return likeness
+            known.tables, known.likeness = tables, likeness
+        return known.likeness
+
+
+def _may_gain(program: Program, numbers: Array) -> bool:
+    has_many_warps = len(program.streams) > MOST_WARPS_AT_ONCE and len(numbers) > 1
+    return has_many_warps or bool(np.bincount(numbers).max() >= _FEWEST_CYCLES)
 
 
 def _compared(program: Program) -> Likeness | None:
     phases = phases_of(program)
     shapes = _numbered(_by_phase(phases, _shapes(program, phases)))
     # Rows that start or join a stream name it by its number in the whole program.
-    if np.bincount(shapes).max() < _FEWEST_CYCLES or matching(program, is_op(Op.SPAWN, Op.JOIN)).any():
+    if not _may_gain(program, shapes) or matching(program, is_op(Op.SPAWN, Op.JOIN)).any():
         return None
     launch, count = program.streams["launch"].to_numpy(), len(shapes)
     streams, phase_of_stream = _Stream.array(len(launch)), phases[launch].astype(np.int32)
@@ -110,6 +130,8 @@ def _compared(program: Program) -> Likeness | None:
     is_lone_transfer = is_alone & (np.bincount(phases, transfers) > 0)
     of_kernels = _by_phase(phases, _values(rows, ~transfers))
     kernels = _numbered(zip(shapes.tolist(), _values(warps), of_kernels, strict=True))
+    if not _may_gain(program, kernels):
+        return None
     of_all = _by_phase(phases, _values(rows, ~is_lone_transfer[phases]))
     by_warp = _numbered(zip(kernels.tolist(), of_all, strict=True))
     interleaved = _numbered(zip(by_warp.tolist(), _values(order, ~is_lone_transfer), strict=True))

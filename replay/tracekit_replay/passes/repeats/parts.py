@@ -31,7 +31,7 @@ class Parts:
         self._unread = self._ordinals.within_phases(program.batches())
         self._held: list[Events] = []
         self._streams_by_phase = np.argsort(likeness.phase_of_stream, kind="stable")
-        self._first_streams = np.append(
+        self.first_streams = np.append(
             0, np.cumsum(np.bincount(likeness.phase_of_stream, minlength=len(likeness.rows)))
         )
         self._numbers = np.zeros(len(program.streams), np.uint32)
@@ -48,7 +48,7 @@ class Parts:
                 raise CannotReuseError
             return rows
 
-        streams = np.sort(self._streams_by_phase[self._first_streams[start] : self._first_streams[end]])
+        streams = np.sort(self._streams_by_phase[self.first_streams[start] : self.first_streams[end]])
         launches = np.arange(*np.searchsorted(self._likeness.phase_of_launch, [start, end]))
         return self._part(launches, streams, int(self._likeness.rows[start:end].sum()), batches, self._numbers)
 

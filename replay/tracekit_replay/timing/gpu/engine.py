@@ -9,7 +9,7 @@ from tracekit_replay.compiled.records import plain
 from tracekit_replay.machines.machine import Machine
 from tracekit_replay.passes.processes import with_processes_apart
 from tracekit_replay.passes.repeats import CannotReuseError
-from tracekit_replay.passes.repeats.likeness import likeness_of
+from tracekit_replay.passes.repeats.likeness import MOST_WARPS_AT_ONCE, likeness_of
 from tracekit_replay.passes.transfers import transfers_of
 from tracekit_replay.timing.effects import cost_table, effect_tables, launch_table, sharing_table, timeline_table
 from tracekit_replay.timing.gpu.atomics import LAST_ATTEMPT, WIN_COLUMNS
@@ -51,7 +51,9 @@ def simulate_gpu(program: Program, machine: Machine, schedule: str = "clock", *,
 def _replayed(program: Program, machine: Machine, schedule: str, reuse: bool, warmed: Gpu | None) -> Session:
     new_session = partial(Session, program, machine, schedule, warmed)
     session = new_session()
-    if reuse and (likeness := likeness_of(program)) and (stretches := worth_reusing(likeness, schedule)):
+    likeness = likeness_of(program) if reuse else None
+    stretches = worth_reusing(likeness, schedule) if likeness else []
+    if likeness and (stretches or len(program.streams) > MOST_WARPS_AT_ONCE):
         try:
             replay_with_reuse(program, likeness, stretches, session)
         except CannotReuseError:

@@ -1,13 +1,14 @@
 """Replaying a cycle of launches only until it has settled. The cycles after that get the effects of the last few.
 
 The program goes through the engine in parts, each with a schedule of its own, and the machine carries its state from
-one to the next. So where nothing settles the result is that of a replay in one piece.
+one to the next. So where nothing settles the result is that of a replay in one piece. Parts also bound the memory
+that a program of many warps takes.
 """
 
 import numpy as np
 
 from tracekit_replay.passes.repeats.cycles import Stretch, stretches_of
-from tracekit_replay.passes.repeats.likeness import Likeness
+from tracekit_replay.passes.repeats.likeness import MOST_WARPS_AT_ONCE, Likeness
 from tracekit_replay.passes.repeats.parts import Parts
 from tracekit_replay.timing.gpu.session import Session
 from tracekit_replay.timing.gpu.settling import caches_have_settled, contents, is_steady
@@ -36,11 +37,15 @@ class _Replayer:
     def __init__(self, program: Program, likeness: Likeness, session: Session) -> None:
         self._parts, self._session = Parts(program, likeness), session
         self._first_launches = np.searchsorted(likeness.phase_of_launch, np.arange(len(likeness.rows) + 1))
+        self._first_warps = self._parts.first_streams
         self._phase = 0  # the first that has no effects yet
 
     def replay_until(self, phase: int) -> None:
-        if phase > self._phase:
-            self._replay_until(phase)
+        while self._phase < phase:
+            fitting = (
+                np.searchsorted(self._first_warps, self._first_warps[self._phase] + MOST_WARPS_AT_ONCE, "right") - 1
+            )
+            self._replay_until(min(max(int(fitting), self._phase + 1), phase))
 
     def go_round(self, stretch: Stretch) -> None:
         """Samples double until one is steady. If none is, the rest of the stretch is still to be replayed."""
