@@ -18,15 +18,19 @@ class Cost(NamedTuple):
 
 
 def measure(
-    *command: str | Path, folder: str | Path | None = None, output: str | Path = os.devnull, **environment: str
+    *command: str | Path,
+    folder: str | Path | None = None,
+    output: str | Path = os.devnull,
+    statuses: tuple[int, ...] = (0,),
+    **environment: str,
 ) -> Cost:
-    """A command that fails ends the benchmark."""
+    """A command that ends with another status ends the benchmark."""
     started = time.perf_counter()
     with (
         Path(output).open("wb") as sink,
         subprocess.Popen(command, cwd=folder, stdout=sink, env=os.environ | environment) as process,
     ):
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in statuses:
         sys.exit(f"{shlex.join(map(str, command))} failed")
     return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)

@@ -1,9 +1,11 @@
-"""Time and peak memory of ingest, replay, check and report as the trace grows and its footprint does not.
+"""Time and peak memory of each command as a trace grows tenfold: in rows, launches, threads, regions or racing sites.
 
-The input is a generic table of threads that update private arrays, read a shared one, and add to adjacent counters.
+`cpu-rows` is a generic table of threads that update private arrays, read a shared one, and add to adjacent counters.
+The others are in `growing.py`. The commands run in turn, so each reuses the runs that those before it have stored.
 """
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,18 +13,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.growing import TRACES
 from benchmarks.inputs import FOLDER
 from benchmarks.measuring import TRACEKIT, measure
+from tracekit.store import DEFAULT_TRACE
 
 BATCH_ROWS, TURN_ROWS = 1_000_000, 1000
 ARRAY_WORDS, TABLE_WORDS = 1 << 20, 1 << 13
 LIMIT_MIB = 2048
-COMMANDS = {
-    "ingest": ["ingest", "table.parquet", "--no-analyze"],
-    "replay": ["replay", "--no-check"],
-    "check": ["check"],
-    "report": ["report", "-o", "report.html", "--force"],
-}
+THREADS = 8
+SIZES = {"cpu-rows": 10_000_000} | {name: size for name, (*_, size) in TRACES.items()}
+COMMANDS = {"replay": ["--no-check"], "check": [], "analyze": [], "report": ["-o", "report.html"]}
 
 
 def table_batch(first, rows, threads):
@@ -49,29 +50,42 @@ def write_table(path, rows, threads):
             file.write_table(table_batch(first, min(BATCH_ROWS, rows - first), threads))
 
 
-def measure_all(rows, threads):
+def measure_all(name, size):
+    """The cost of each command."""
     FOLDER.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
-        write_table(Path(folder) / "table.parquet", rows, threads)
-        for name, arguments in COMMANDS.items():
-            yield name, *measure(*TRACEKIT, *arguments, folder=folder)
+        costs = {}
+        if name == "cpu-rows":
+            write_table(Path(folder) / "table.parquet", size, THREADS)
+            costs["ingest"] = measure(*TRACEKIT, "ingest", "table.parquet", "--no-analyze", folder=folder)
+        else:
+            measure(sys.executable, "-m", "benchmarks.growing", name, str(size), Path(folder) / DEFAULT_TRACE)
+        for command, options in COMMANDS.items():
+            found_a_race = (1,) * (command == "check" and "racing" in name)
+            costs[command] = measure(*TRACEKIT, command, *options, folder=folder, statuses=found_a_race or (0,))
+        return costs
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[10_000_000, 100_000_000])
+    parser.add_argument("traces", nargs="*", metavar="TRACE", help=f"of {', '.join(SIZES)}; by default all")
     parser.add_argument("--billion", action="store_true", help="also 1,000,000,000 rows; needs 25 GB of scratch space")
-    parser.add_argument("--threads", type=int, default=8)
     options = parser.parse_args()
-    list(measure_all(200_000, options.threads))  # compiles whatever is not compiled yet
-    print(f"{'rows':>14}  {'command':<8}{'elapsed s':>10}{'CPU s':>8}{'peak MiB':>10}{'CPU growth':>12}")
-    before = {}
-    for rows in options.rows + [1_000_000_000] * options.billion:
-        for name, elapsed, cpu, peak in measure_all(rows, options.threads):
-            growth = f"{cpu / before[name]:11.1f}x" if name in before else ""
-            over = f"  OVER {LIMIT_MIB} MiB" if peak > LIMIT_MIB else ""
-            print(f"{rows:>14,}  {name:<8}{elapsed:10.1f}{cpu:8.1f}{peak:10.0f}{growth}{over}", flush=True)
-            before[name] = cpu
+    print(f"{'trace':<20}{'size':>14}  {'command':<8}{'elapsed s':>10}{'CPU s':>8}{'peak MiB':>10}{'CPU growth':>12}")
+    for name in options.traces or SIZES:
+        measure_all(name, SIZES[name] // 20)  # compiles whatever is not compiled yet
+        before = {}
+        for size in [SIZES[name], 10 * SIZES[name]] + [1_000_000_000] * (options.billion and name == "cpu-rows"):
+            for command, (elapsed, cpu, peak) in measure_all(name, size).items():
+                growth = f"{cpu / before[command]:11.1f}x" if command in before else ""
+                over = "  TOO FAST" * (cpu > 10 * before.get(command, cpu)) + f"  OVER {LIMIT_MIB} MiB" * (
+                    peak > LIMIT_MIB
+                )
+                print(
+                    f"{name:<20}{size:>14,}  {command:<8}{elapsed:10.1f}{cpu:8.1f}{peak:10.0f}{growth}{over}",
+                    flush=True,
+                )
+                before[command] = cpu
 
 
 if __name__ == "__main__":
