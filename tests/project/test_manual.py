@@ -1,5 +1,6 @@
 """The manual's commands are run, and nothing that users can name is missing from it."""
 
+import inspect
 import os
 import re
 import shlex
@@ -106,8 +107,18 @@ def test_every_view_and_public_name_is_in_the_manual():
     assert [name for name in tracekit.__all__ if not re.search(rf"`{name}\b", text("api.md"))] == []
 
 
+def test_the_manual_has_each_public_functions_parameters():
+    for name in tracekit.__all__:
+        if inspect.isfunction(function := getattr(tracekit, name)):
+            listed = re.search(rf"`{name}\((.*?)\)`", text("api.md"))[1].replace("*, ", "")
+            assert listed.split(", ") == list(inspect.signature(function).parameters), name
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", text(page)))
     assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", BLOCK.sub("", text(page))):
+        headings = re.findall(r"^#+ (.*)", text(Path(target).name or page), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], anchor
     assert page == "README.md" or f"({PAGES[page].relative_to(ROOT)})" in text("README.md")
