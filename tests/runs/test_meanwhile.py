@@ -32,8 +32,9 @@ def test_a_task_that_nobody_waits_for_stops():
     assert stopped
 
 
-@pytest.mark.parametrize(("jobs", "beside"), [(1, False), (2, True)])
-def test_a_run_is_checked_beside_the_engine_if_it_may_have_two_cores(jobs, beside, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("jobs", "least", "beside"), [(1, 0, False), (2, 0, True), (2, 1 << 30, False)])
+def test_a_large_run_is_checked_beside_the_engine_if_it_may_have_two_cores(jobs, least, beside, tmp_path, monkeypatch):
+    monkeypatch.setattr(compute, "LEAST_ROWS_FOR_TWO_CORES", least)
     threads, judge = [], compute.judge
     monkeypatch.setattr(compute, "judge", lambda *given: threads.append(threading.current_thread()) or judge(*given))
     neighbours(tmp_path / "trace")

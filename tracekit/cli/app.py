@@ -4,7 +4,10 @@ from typing import Annotated
 
 import typer
 
+from tracekit.cli.plain_values import PlainValuesGroup
+
 app = typer.Typer(
+    cls=PlainValuesGroup,
     help="What would this cache, fence, atomic or layout change gain, and is it still correct?\n\n"
     "\b\n  tracekit ingest PROFILER_OUTPUT\n  tracekit replay --policy nt-stores",
     no_args_is_help=True,

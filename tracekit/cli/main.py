@@ -27,6 +27,7 @@ _OUR_FAULT = 70  # EX_SOFTWARE
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _GRACE_SECONDS = 1
 _M_ARENA_MAX = -8
+_ON_STORED_TRACES = ("replay", "check", "analyze", "advise", "diff", "report", "info", "sql", "explain")
 
 
 class _Notes(logging.Handler):
@@ -34,13 +35,18 @@ class _Notes(logging.Handler):
         note(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
-def load_app() -> "typer.Typer":
+def load_app(wanted: str = "") -> "typer.Typer":
+    """With the `wanted` command, or with all if there is none of that name."""
     import pkgutil
 
     from tracekit.cli.app import app
+    from tracekit.cli.plain_values import PlainValuesCommand
 
-    for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}")
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:
+        import_module(f"{commands.__name__}.{name}")
+    for command in app.registered_commands:
+        command.cls = PlainValuesCommand
     return app
 
 
@@ -127,8 +133,11 @@ def _run(words: list[str]) -> None:
         # A build runs these hundreds of times, and loading the other commands would take most of each run.
         sys.exit(stand_in(words[0], words[1:]))
     _limit_malloc_arenas()
+    if words and words[0] in _ON_STORED_TRACES and "numpy" not in sys.modules:
+        # These multiply no matrices and start no program, and NumPy's idle threads would spin for a tenth of a second.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with showing_progress():
-        load_app()(words, prog_name="tracekit")
+        load_app(*words[:1])(words, prog_name="tracekit")
 
 
 def _limit_malloc_arenas() -> None:

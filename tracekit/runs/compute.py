@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tracekit_replay.policies.apply import Rewritten
 
 DETAILED_LINES = 64
+LEAST_ROWS_FOR_TWO_CORES = 100_000  # with fewer, two threads would mostly wait for the interpreter's lock
 _Doubts = Callable[[Safety], Mapping[str, str]]
 _PASSING = ("safe", "unproven")
 _GRAVITY = {"unproven": 1, "unknown": 2, "race": 3, "stale": 3}
@@ -49,7 +50,7 @@ def compute(
     """`version` is the caller's, since a cluster's workers have installations of their own.
 
     What an `earlier` outcome has is not done again. Only a `detailed` one has `line_uses`, which takes a pass.
-    With `two_cores`, the checkers run beside the engine.
+    With `two_cores`, the checkers run beside the engine if the trace is not small.
     """
     if version != job.code:
         raise TracekitError(
@@ -68,7 +69,8 @@ def compute(
     timed, checked = (earlier.timed, earlier.checked) if earlier else (stored_timing(job), None)
     checks = job.check and not checked
     check = partial(judge, program, job, partial(_doubts_that_matter, rewritten, job.machine))
-    with meanwhile(check) if checks and two_cores and timed is None else nullcontext(check) as judged:
+    pays = two_cores and program.rows >= LEAST_ROWS_FOR_TWO_CORES
+    with meanwhile(check) if checks and pays and timed is None else nullcontext(check) as judged:
         if timed is None:
             effects = simulate(program, job) if changed else _baseline_effects(job, None if rewritten else program)
             caveats += effects.caveats
