@@ -9,6 +9,7 @@ quickheap of Navarro and Paredes. Unlike a binary heap's, its work runs along me
 """
 
 from tracekit_replay.compiled.decorators import inlined, internal
+from tracekit_replay.compiled.host_prefetch import prefetch
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.schedule.state import Bin, Control, ReadyStream, Schedule
@@ -18,6 +19,7 @@ KNOWN_AHEAD = 12  # at least so many are in order
 _SMALL_BIN = 12
 _LONGEST_FRONT = 48
 _LEAST_SPENT = 256
+_ENTRIES_AHEAD = 8  # two lines of the host's cache
 
 
 def new_queue(streams: int) -> tuple[Records[ReadyStream], Records[Bin]]:
@@ -57,11 +59,13 @@ def push(schedule: Schedule, stream: int, key: float) -> None:
     control.arrivals += 1
     tag, hole, level = control.arrivals * MAX_WARPS + stream, bins[0].start, 1
     bins[0].start += 1
+    prefetch(ready, hole + _ENTRIES_AHEAD)
     while level <= control.bins:
         later = bins[unsigned(level)]
         if key >= later.least:
             _put(ready, hole, key, tag)
             return
+        prefetch(ready, later.start + _ENTRIES_AHEAD)
         _move(ready, later.start, hole)
         hole, later.start, level = later.start, later.start + 1, level + 1
     _insert(ready, control.first, hole, key, tag)
@@ -102,6 +106,8 @@ def _halve(ready: Records[ReadyStream], start: int, end: int, spare: int) -> tup
     for at in range(start, end):
         # The host cannot predict the comparison, so an entry is written to both parts, and only one of them grows.
         key, tag = ready[unsigned(at)].key, ready[unsigned(at)].tag
+        prefetch(ready, at + 8 * _ENTRIES_AHEAD)
+        prefetch(ready, aside + 4 * _ENTRIES_AHEAD)
         _put(ready, split, key, tag)
         _put(ready, aside, key, tag)
         is_earlier = signed(_precedes(key, tag, least, least_tag))
