@@ -21,6 +21,7 @@ from tracekit_schemas.events import Array
 from tracekit_schemas.program import Program
 
 WINDOW_BYTES = 32 << 20
+FILE_WINDOW_BYTES = 96 << 20  # where each refill is a system call
 MAX_SLOTS = 1 << 16
 MAX_SLOT_ROWS = 256
 
@@ -41,7 +42,8 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
         launches["next_pending"][roots[:-1]] = roots[1:]
         launches["listed"][roots] = True
         slots = min(MAX_SLOTS, 1 << max(len(cursors) - 1, 0).bit_length())
-        wanted = min(WINDOW_BYTES // Row.layout.itemsize // slots, MAX_SLOT_ROWS, int(spool.stream_rows.max(initial=0)))
+        window = WINDOW_BYTES if spool.descriptor < 0 else FILE_WINDOW_BYTES
+        wanted = min(window // Row.layout.itemsize // slots, MAX_SLOT_ROWS, int(spool.stream_rows.max(initial=0)))
         slot_rows = max(wanted, spool.longest + 1)
         control = state.Control.array(
             1,
