@@ -226,3 +226,16 @@ def test_a_full_scratch_folder_is_named_with_what_to_do(rows, monkeypatch):
     monkeypatch.setattr(spool.tempfile, "TemporaryFile", lambda **_: io.BufferedRandom(FullDisk()))
     with pytest.raises(TracekitError, match="set TMPDIR"), spool.spooled([make_events(0, 0, addr=range(rows))], 1):
         pass
+
+
+@pytest.mark.parametrize("held_bytes", [0, 1 << 20])
+@pytest.mark.parametrize("order", ["clock", "recorded"])
+def test_waking_a_stream_leaves_the_wakers_rows_alone_though_they_share_a_slot(order, held_bytes, monkeypatch):
+    monkeypatch.setattr(build, "MAX_SLOTS", 1)
+    monkeypatch.setattr(spool, "HELD_BYTES", held_bytes)
+    builder = gpu(3, 1)
+    for waiter in range(2):
+        emit(builder, waiter, Op.WAIT, 64 + 4 * waiter, value=1)
+    raises = builder.request(Op.STORE, order=Order.RELAXED)
+    builder.write(make_events(2, raises, addr=64, stride=4, mask=0b11, work=9))
+    assert play(builder.program(), order)["started"] == [10, 10, 0]

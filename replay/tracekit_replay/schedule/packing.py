@@ -220,3 +220,10 @@ def unpack(rows: Array, packing: Packing, words: Array) -> None:
                 prefetch(words, len(words) + index * width)
                 bits, at = words[unsigned(index * width + (start >> 6))], unsigned(index * ROW_WORDS + (bit >> 6))
                 rows[at] = (rows[at] & ~(mask << up)) | (((bits >> down) & mask) << up)
+
+
+@inlined
+def skipped_by(packing: Packing, words: Array) -> int:
+    """That column of the first packed row."""
+    start = packing.starts[_SKIPPED]
+    return signed((words[start >> 6] >> unsigned(start & 63)) & packing.masks[_SKIPPED])

@@ -2,25 +2,27 @@
 
 from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.integers import signed
-from tracekit_replay.schedule.cursor import fetch, position
+from tracekit_replay.schedule.cursor import fetch, position, position_unfetched
 from tracekit_replay.schedule.queue import earliest_key, pop, push
 from tracekit_replay.schedule.state import Action, Cursor, Schedule
 
 
 @inlined
-def _key(schedule: Schedule, stream: int) -> float:
+def _key(schedule: Schedule, stream: int, may_fetch: bool) -> float:
     cursor = schedule.cursors[stream]
     if not schedule.control[0].recorded:
         return cursor.clock
     if cursor.left == 0:
         return -1.0
+    if not may_fetch:
+        return float(position_unfetched(schedule, stream))
     fetch(schedule, stream)
     return float(position(schedule, stream))
 
 
 @internal
 def make_ready(schedule: Schedule, stream: int) -> None:
-    push(schedule, stream, _key(schedule, stream))
+    push(schedule, stream, _key(schedule, stream, False))
 
 
 @inlined
@@ -29,7 +31,7 @@ def take_ready(schedule: Schedule) -> int:
     control = schedule.control[0]
     running, control.running = control.running, -1
     if running >= 0:
-        key = _key(schedule, running)
+        key = _key(schedule, running, True)
         if control.ready == 0 or key < earliest_key(schedule):
             return running
         push(schedule, running, key)
