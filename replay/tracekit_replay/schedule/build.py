@@ -44,7 +44,8 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
         slots = min(MAX_SLOTS, 1 << max(len(cursors) - 1, 0).bit_length())
         window = WINDOW_BYTES if spool.descriptor < 0 else FILE_WINDOW_BYTES
         wanted = min(window // Row.layout.itemsize // slots, MAX_SLOT_ROWS, int(spool.stream_rows.max(initial=0)))
-        slot_rows = max(wanted, spool.longest + 1)
+        # A refill leaves out its last instruction, which may be cut. After whole ones, that wastes only one row.
+        slot_rows = max(round(wanted / spool.longest), 1) * spool.longest + 1
         control = state.Control.array(
             1,
             capacity=(capacity.blocks, capacity.threads, capacity.shared_bytes, capacity.registers),
