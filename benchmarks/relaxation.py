@@ -4,7 +4,7 @@ from tracekit.emulator import kernel
 
 
 @kernel(machine="h100")
-def relaxation(emu, side=256, launches=400):
+def relaxation(emu, side=512, launches=400):
     old, new = (emu.buffer(name, (side + 2, side + 2)) for name in ("old", "new"))
     for _ in range(launches):
         t = emu.launch(side, side, name="relax")

@@ -8,6 +8,14 @@ from pathlib import Path
 from benchmarks.release import replay_beside_release
 
 TARGET = 5
+SIDES = (512, 256)  # the first fills an H100 once, and the second a quarter of it
 
 if __name__ == "__main__":
-    replay_beside_release("400 launches", ["emulate", Path(__file__).resolve().with_name("relaxation.py")], TARGET)
+    for side in SIDES:
+        making: list[str | Path] = [
+            "emulate",
+            Path(__file__).resolve().with_name("relaxation.py"),
+            "--set",
+            f"side={side}",
+        ]
+        replay_beside_release(f"400 launches of {side**2:,} threads", making, TARGET)

@@ -18,7 +18,7 @@ from tracekit_schemas.program import Program
 from tracekit_schemas.vocabulary import Counter
 
 _WARMING_CYCLES = 2
-_FEWEST_PAIRS, _MOST_PAIRS = 2, 8  # of cycles, in the first sample
+_FEWEST_PAIRS, _MOST_PAIRS = 2, 4  # of cycles, in the first sample
 
 
 def worth_reusing(likeness: Likeness, schedule: str) -> list[Stretch]:
