@@ -75,7 +75,8 @@ def prefetch_segment(schedule: Schedule, cursor: Cursor) -> None:
 def prefetch_rows(schedule: Schedule, stream: int) -> None:
     """Those of the current instruction and the next, or else all that a refill will read and write."""
     control, cursor = schedule.control[0], schedule.cursors[stream]
-    first, end = signed(cursor.at), cursor.at + min(2 * cursor.span + 1, cursor.buffered)
+    for row in range(cursor.at, cursor.at + min(2 * cursor.span + 1, cursor.buffered)):
+        prefetch(schedule.rows, row)
     if cursor.buffered <= cursor.span and cursor.buffered < cursor.left:
         index, taken = _segment_at(schedule, cursor, signed(cursor.buffered))
         segment = schedule.segments[index]
@@ -84,10 +85,8 @@ def prefetch_rows(schedule: Schedule, stream: int) -> None:
         for word in range(taken * packing.words, (taken + count) * packing.words * packing.held, HOST_LINE // 8):
             prefetch(words, word)
         first = (stream & control.slot_mask) * control.slot_rows
-        end = first + count
-        prefetch(schedule.rows, cursor.at)
-    for row in range(first, end):
-        prefetch(schedule.rows, row)
+        for row in range(first, min(first + count, cursor.at) if cursor.buffered else first + count):
+            prefetch(schedule.rows, row)
 
 
 @internal
