@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SETS = ("unseen", "seen")  # the model was developed with the second in view
+SETS = ("unseen", "seen", "probes")  # the last two were in view while the model was developed
 FRAMEWORKS = HERE / "seen" / "frameworks.py"
 OPTIONS = ("-O3", "-std=c++17", "-arch=sm_90a", "-lineinfo")
 
