@@ -4,19 +4,13 @@ Lanes on different words of a sector share a packet; lanes on one word need a pa
 an in-order pipeline, which stalls when a packet follows another on the same sector. Packets from many compute units
 arrive mixed, so the chance of that is the sector's share of the unit's recent work. On some machines an integer's
 result is ready for the next packet, and only floats stall.
-
-A CAS loop is unfolded into rounds. Of the lanes that are after one word, in any warp, one wins each round, in order of
-arrival. A minimum or a maximum that leaves its word as it is makes no other lane fail.
 """
-
-import math
 
 from tracekit_replay.compiled.bits import count_bits, lowest_bit
 from tracekit_replay.compiled.decorators import inlined, internal
 from tracekit_replay.compiled.hashing import evenly
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
-from tracekit_replay.machines.lowering.steps import Access
 from tracekit_replay.passes.lanes import lane_address
 from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
@@ -25,18 +19,14 @@ from tracekit_replay.timing.gpu.cache import drop
 from tracekit_replay.timing.gpu.coalesce import half_sector_count, line_and_offset, sector_count, touched_sectors
 from tracekit_replay.timing.gpu.l2 import PAST_L2, fetch_into_l2, l2_for, make_dirty, slice_at
 from tracekit_replay.timing.gpu.memory_side import channel_of, home_of, partition, side_of, slice_of
-from tracekit_replay.timing.gpu.state import CAS, CasWord, Gpu, GpuSpec, HotLine, LaneGroup, Slice, Touch
+from tracekit_replay.timing.gpu.state import CAS, Gpu, GpuSpec, HotLine, Slice, Touch
 from tracekit_replay.timing.gpu.transaction import count, enqueue, occupy
 from tracekit_replay.timing.tallies import OBSERVED_ATTEMPTS, note_sharing
 from tracekit_schemas.limits import MAX_LANES
 from tracekit_schemas.vocabulary import Cause, Counter, Space
 
-LAST_ATTEMPT = 1024  # the histogram counts later wins here
-WIN_COLUMNS = LAST_ATTEMPT + 2
-_BATCHES = _JAMMED_BATCH = 16
 # Below this share of its unit's work, a line is queueing with everything else, and padding would not help.
 _HOT_SHARE = 1 / 8
-_EULER = 0.5772
 _WHOLE_WORDS = unsigned((1 << 64) - 4)  # a narrower atomic is made on the word that holds it
 
 
@@ -55,10 +45,10 @@ def group_lanes(gpu: Gpu, rows: Records[Row], cursor: Cursor, number: int) -> No
             place, is_new = coalesce.number_key(gpu, signed(addr))
             group = gpu.groups[first + place]
             if is_new:
-                group.addr, group.request, group.lanes, group.first_win = addr, row.request, 0, 1
+                group.addr, group.request, group.lanes = addr, row.request, 0
             group.lanes = 1 if combines else min(group.lanes + count_bits(same), MAX_LANES)
     loop = gpu.loops[number]
-    loop.groups, loop.round, loop.rounds, loop.repeat = gpu.pools.keys, 1, 1, 1
+    loop.groups = gpu.pools.keys
     for index in range(first, first + loop.groups):
         request, hits = signed(gpu.groups[index].request), gpu.groups[index].lanes - 1
         if hits and gpu.requests[request].space == Space.GLOBAL:
@@ -74,7 +64,7 @@ def touch_groups(gpu: Gpu, number: int) -> int:
     coalesce.forget_keys(gpu)
     for index in range(number * MAX_LANES, number * MAX_LANES + loop.groups):
         group = gpu.groups[index]
-        left, request = _lanes_left(group, loop.round), gpu.requests[group.request]
+        left, request = group.lanes, gpu.requests[group.request]
         if request.space == Space.SHARED:
             in_shared = max(in_shared, left)
         elif left:
@@ -184,73 +174,6 @@ def _faded(spec: GpuSpec, packets_since: int) -> float:
 
 
 @internal
-def begin_loop(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> int:
-    """Returns the loop's number, or 0 if all are in use.
-
-    The lanes ahead of each group settle the round that each of its lanes wins in, and so every count.
-    """
-    pools, number = gpu.pools, gpu.pools.free_loop
-    if number:
-        pools.free_loop = gpu.loops[number].next_free
-    elif pools.loops + 1 < len(gpu.loops):
-        pools.loops = number = pools.loops + 1
-    else:
-        return 0
-    group_lanes(gpu, rows, cursor, number)
-    loop = gpu.loops[number]
-    for index in range(number * MAX_LANES, number * MAX_LANES + loop.groups):
-        group = gpu.groups[index]
-        who, lanes, request = signed(group.request), signed(group.lanes), gpu.requests[group.request]
-        passing = 0  # lanes that win beside the first, as they change nothing
-        if request.space == Space.GLOBAL:
-            word = _cas_word(gpu, group)
-            if word.addr != group.addr:
-                word.addr, word.lanes, word.updates = group.addr, 0, 0
-            changing = _records(word.updates + lanes) - _records(word.updates) if request.selects else lanes
-            group.first_win += word.lanes
-            word.lanes, word.updates = word.lanes + changing, word.updates + lanes
-            passing, lanes = lanes - max(changing, 1), max(changing, 1)
-            group.lanes, group.changes = lanes, changing > 0
-        first = signed(group.first_win)
-        loop.rounds = max(loop.rounds, first + lanes - 1)
-        attempts = (lanes + passing) * first + lanes * (lanes - 1) // 2
-        count(gpu, who, Counter.CAS_ATTEMPTS, attempts)
-        count(gpu, who, Counter.CAS_RETRIES, attempts - lanes - passing)
-        count(gpu, who, Counter.CAS_LOADS, attempts if request.access & Access.RELOADS else lanes + passing)
-        wins = request.loop * WIN_COLUMNS
-        gpu.wins[wins + min(first, LAST_ATTEMPT)] += 1 + passing
-        gpu.wins[wins + min(first, LAST_ATTEMPT) + 1] -= passing
-        gpu.wins[wins + min(first + lanes, LAST_ATTEMPT)] -= 1
-        gpu.wins[wins + LAST_ATTEMPT] += min(max(first + lanes - LAST_ATTEMPT, 0), lanes)
-    count(gpu, signed(gpu.groups[number * MAX_LANES].request), Counter.CAS_INSTRUCTIONS, loop.rounds)
-    count_recorded(gpu, rows, cursor)
-    return number
-
-
-@internal
-def end_round(gpu: Gpu, number: int, jammed: bool) -> bool:
-    """Whether any lane goes round again.
-
-    Past a warp's width, rounds go in batches, or the work would be quadratic. So they do when `jammed` behind other
-    warps' cache operations, where the time is that queue's in whatever order it is served.
-    """
-    loop = gpu.loops[number]
-    following = loop.round + loop.repeat
-    for index in range(number * MAX_LANES, number * MAX_LANES + loop.groups):
-        group = gpu.groups[index]
-        word = _cas_word(gpu, group)
-        if word.addr == group.addr and group.changes and gpu.requests[group.request].space == Space.GLOBAL:
-            word.lanes = max(word.lanes - _lanes_left(group, loop.round) + _lanes_left(group, following), 0)
-    loop.round = following
-    if following > loop.rounds:
-        loop.next_free, gpu.pools.free_loop = gpu.pools.free_loop, number
-        return False
-    batch = max(loop.rounds // _BATCHES if loop.rounds > MAX_LANES else 1, _JAMMED_BATCH if jammed else 1)
-    loop.repeat = min(batch, loop.rounds + 1 - following)
-    return True
-
-
-@internal
 def count_recorded(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> None:
     """What the trace itself shows: the outcome of a single CAS, or the attempts of a folded loop."""
     for index in range(cursor.at, cursor.at + cursor.span):
@@ -262,19 +185,3 @@ def count_recorded(gpu: Gpu, rows: Records[Row], cursor: Cursor) -> None:
             count(gpu, who, OBSERVED_ATTEMPTS, lanes)
         else:
             count(gpu, who, OBSERVED_ATTEMPTS, lanes * signed(rows[index].value))
-
-
-@inlined
-def _records(values: int) -> int:
-    """How many of so many values, in random order, beat all before them: the harmonic number, rounded down."""
-    return int(math.log(values + 0.55) + _EULER) if values else 0
-
-
-@inlined
-def _lanes_left(group: LaneGroup, round_: int) -> int:
-    return max(group.lanes - max(round_ - group.first_win, 0), 0)
-
-
-@inlined
-def _cas_word(gpu: Gpu, group: LaneGroup) -> CasWord:
-    return gpu.cas_words[evenly(signed(group.addr >> unsigned(2)), len(gpu.cas_words))]

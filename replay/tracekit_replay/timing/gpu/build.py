@@ -9,7 +9,7 @@ from tracekit_replay.machines.machine import Machine
 from tracekit_replay.machines.values import MAX_GPU_WAYS, SECTOR
 from tracekit_replay.passes.launch_order import places_in_phase
 from tracekit_replay.timing.gpu import state
-from tracekit_replay.timing.gpu.atomics import WIN_COLUMNS
+from tracekit_replay.timing.gpu.cas_loops import WIN_COLUMNS
 from tracekit_replay.timing.gpu.coalesce import BANK_DEPTH, BANKS, LOCAL_BASE, LOCAL_DEVICE_SHIFT
 from tracekit_replay.timing.gpu.state import CAUSES, Gpu, GpuCache, GpuRequest, GpuSpec, Home, Ledger
 from tracekit_replay.timing.requests import ACCESS, AFTER, BEFORE, first_of, has_access, request_records

@@ -12,7 +12,7 @@ from tracekit_replay.passes.repeats import CannotReuseError
 from tracekit_replay.passes.repeats.likeness import MOST_WARPS_AT_ONCE, likeness_of
 from tracekit_replay.passes.transfers import transfers_of
 from tracekit_replay.timing.effects import cost_table, effect_tables, launch_table, sharing_table, timeline_table
-from tracekit_replay.timing.gpu.atomics import LAST_ATTEMPT, WIN_COLUMNS
+from tracekit_replay.timing.gpu.cas_loops import LAST_ATTEMPT, WIN_COLUMNS
 from tracekit_replay.timing.gpu.reuse import replay_with_reuse, worth_reusing
 from tracekit_replay.timing.gpu.session import Session
 from tracekit_replay.timing.gpu.state import CAS, Gpu

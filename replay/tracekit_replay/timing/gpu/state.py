@@ -331,23 +331,24 @@ class LaneGroup(Record):
     """The lanes of one atomic instruction that are on one word."""
 
     addr: U64  # of the word
+    seen: I64  # in a CAS loop, the word's `changes` when they last read it
     request: I32  # of the first of them
-    lanes: I32  # how many
-    first_win: I32  # in a CAS loop they win one a round, from this round
-    changes: Bool  # and each win makes the lanes behind it fail
+    lanes: I32  # how many have yet to win
+    winning: I32  # of those, in the current round
+    passing: I32  # further lanes that win beside the first, as they change nothing
+    changes: Bool  # each win makes the lanes behind it fail
 
 
 class CasLoop(Record):
     groups: I64  # how many of its MAX_LANES entries in `Gpu.groups` are used
     round: I64  # the current one, from 1
-    rounds: I64  # until its last lane has won
     repeat: I64  # the rounds that go as one, from the current one
     next_free: I64  # while it is unused, the next such loop
 
 
 class CasWord(Record):
     addr: U64  # of the word
-    lanes: I64  # of any warp, that are in a CAS loop on it now, and will change it
+    changes: I64  # that CAS loops have made to it
     updates: I64  # the lanes that have begun one, in all
 
 

@@ -12,7 +12,8 @@ from tracekit_replay.machines.lowering.steps import Access
 from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu import state
-from tracekit_replay.timing.gpu.atomics import begin_loop, count_recorded, end_round, group_lanes, touch_groups
+from tracekit_replay.timing.gpu.atomics import count_recorded, group_lanes, touch_groups
+from tracekit_replay.timing.gpu.cas_loops import begin_loop, end_round, read_again, settle_round
 from tracekit_replay.timing.gpu.coalesce import coalesce, conflict_cycles
 from tracekit_replay.timing.gpu.copies import run_for_agent
 from tracekit_replay.timing.gpu.fences import is_jammed, take_steps
@@ -89,9 +90,13 @@ def execute(gpu: Gpu, warp: Warp, rows: Records[Row], cursor: Cursor) -> tuple[f
         txn.repeat = gpu.loops[warp.loop].repeat
 
     if warp.phase == state.RELOAD:
+        if not request.before:  # otherwise most of a round lies between the load and the CAS
+            read_again(gpu, signed(warp.loop))
         clock = visible = _loop_access(gpu, warp, who, LOAD)
         warp.phase = state.STEPS_BEFORE
     if warp.phase == state.STEPS_BEFORE and clock == txn.now:
+        if warp.loop:
+            txn.repeat = settle_round(gpu, signed(warp.loop))
         if request.before:
             clock = visible = take_steps(gpu, warp, who, request.before)
         warp.phase = state.MAKE_ACCESS
