@@ -18,7 +18,7 @@ from tracekit_replay.compiled.records import Records
 from tracekit_schemas.events import Array
 from tracekit_schemas.vocabulary import Space, Trait
 
-_SPECIAL_FUNCTIONS = (Do.MATHS, Do.FDIV, Do.FSQRT)
+_SPECIAL_FUNCTIONS = (Do.MATHS, Do.FDIV, Do.FSQRT, Do.FROUND, Do.FLOAT_TO_SIGNED, Do.FLOAT_TO_UNSIGNED, Do.POPCOUNT)
 
 
 class Kernel:

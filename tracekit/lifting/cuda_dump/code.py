@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tracekit.lifting.cuda_dump import meanings
 from tracekit.lifting.cuda_dump.follow import Edge
 from tracekit.lifting.cuda_dump.format import Kind
+from tracekit.lifting.cuda_dump.hidden_work import HiddenLoop
 from tracekit.lifting.cuda_dump.log import Log, LoggedLaunch, Naming, Process
 from tracekit.lifting.cuda_dump.phases import Phasing, Use
 from tracekit.lifting.files import read_blocks
@@ -71,7 +72,7 @@ class DumpCode:
         self.doubts: dict[
             str, bool
         ] = {}  # sites that a fence may have run on the way to; true if it reaches past the block
-        self.after_loops: dict[int, str] = {}  # the instructions that follow a loop with no record, and their sites
+        self.after_loops: dict[int, HiddenLoop] = {}  # by the instruction that follows it
         self._folder, self._log, self._process, self._pcs = folder, log, process, pcs
         self._writer, self._lifter = writer, lifter
         self._step_count, self._whole = 0, log.start.version > 1
@@ -101,10 +102,10 @@ class DumpCode:
         """Add the edge whose key is `(start + 1) << 32 | end`."""
         start, end = self._places[(key >> 32) - 1], self._places[key & 0xFFFFFFFF]
         assert end.kind is not None
-        steps, loops = self._way(start, end) if end.kind < Kind.FROM_GLOBAL else ([], False)
+        steps, looped = self._way(start, end) if end.kind < Kind.FROM_GLOBAL else ([], [])
         steps.append(self._arrival(key & 0xFFFFFFFF))
-        if loops:
-            self.after_loops[int(steps[-1].code)] = _site_name(self._line(end))
+        if looped:
+            self.after_loops[int(steps[-1].code)] = HiddenLoop(_site_name(self._line(end)), looped)
         if (needed := self._step_count + len(steps)) > len(self.steps):
             known, self.steps = self.steps, WarpStep.array(2 * needed)
             self.steps[: len(known)] = known
@@ -113,10 +114,10 @@ class DumpCode:
         self.edges.add(Edge.one(key=key, first=self._step_count, last=needed - 1, counted=counted))
         self._step_count = needed
 
-    def _way(self, start: _Place, end: _Place) -> tuple[list[WarpStep], bool]:
-        """Also whether it may have gone round a loop."""
+    def _way(self, start: _Place, end: _Place) -> tuple[list[WarpStep], list[str]]:
+        """Also the opcodes of the loops that it may have gone round."""
         if start.line is None or end.line is None or start.kernel.module != end.kernel.module:
-            return [], False
+            return [], []
         listing, flow, _ = self._module(end.kernel.module)
         route = flow.route(start.line, end.line, from_entry=start.kind is None)
         lines = [listing.lines[number] for number in route.lines]
@@ -135,7 +136,7 @@ class DumpCode:
             where = _site_name(listing.lines[end.line])
             narrow = bool(doubted) and all((one.op, one.scope) == (Op.FENCE, Scope.BLOCK) for one in doubted)
             self.doubts[where] = self.doubts.get(where, False) or not narrow
-        return steps, route.loops
+        return steps, [listing.lines[number].opcode for number in route.looped]
 
     def _silent_at(self, lines: Sequence[Line], number: int) -> tuple[Opcode, ...]:
         return meanings.silent_at(lines, number) if self._whole else meanings.fence_at(lines, number)

@@ -11,7 +11,7 @@ from tracekit.lifting.cuda_dump import follow
 from tracekit.lifting.cuda_dump.buffers import Buffers
 from tracekit.lifting.cuda_dump.code import DumpCode
 from tracekit.lifting.cuda_dump.format import IN_TURN, SHARED_RANK_SHIFT
-from tracekit.lifting.cuda_dump.hidden_work import settle_hidden_work
+from tracekit.lifting.cuda_dump.hidden_work import HiddenLoop, settle_hidden_work
 from tracekit.lifting.cuda_dump.launches import declare_launches, transfer_rows, without_pageable
 from tracekit.lifting.cuda_dump.log import Call, Log, LoggedLaunch, Naming, Process, Transfer
 from tracekit.lifting.cuda_dump.meanings import WARPS_OF_A_MULTIPLY
@@ -42,7 +42,7 @@ def convert(
     files: Mapping[Process, Path], log: Log, measured: Mapping[LoggedLaunch, Measured], writer: TraceWriter
 ) -> int:
     """Returns how many warps of the logged launches were not followed to their end."""
-    ended, doubts, after_loops = 0, dict[str, bool](), dict[int, str]()
+    ended, doubts, after_loops = 0, dict[str, bool](), dict[int, HiddenLoop]()
     with lifting(writer) as lifter:
         lifter.has_outcomes = log.start.version > 1
         for number, (process, path) in enumerate(files.items()):

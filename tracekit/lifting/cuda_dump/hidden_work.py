@@ -1,25 +1,33 @@
 """Loops with no access raise no callback. Their work is what a measured launch ran beyond all that the trace has."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tracekit.lifting.sass.lifter import Lifter
 from tracekit.lifting.sass.opcodes import Opcode
+from tracekit.lifting.sass.pipelines import slow_work_of
 from tracekit.store.writer import TraceWriter
 from tracekit_schemas.events import Events
-from tracekit_schemas.vocabulary import Blind, Flag, Op, Rmw
+from tracekit_schemas.vocabulary import MOST_SLOW_WORK, TILE_SHIFT, Blind, Flag, Op, Rmw
 from tracekit_schemas.words import listing
 
 _MOST_WORK = np.iinfo(np.uint32).max
 
 
-def settle_hidden_work(
-    lifter: Lifter, writer: TraceWriter, after_loops: Mapping[int, str], instructions: Mapping[int, int]
-) -> None:
-    """`after_loops` has sites by static instruction, and `instructions` the measured counts by launch.
+class HiddenLoop(NamedTuple):
+    site: str  # that follows it
+    opcodes: Sequence[str]
 
-    The rows that follow such a loop get equal shares. A launch that polls cannot be settled, since its count has those.
+
+def settle_hidden_work(
+    lifter: Lifter, writer: TraceWriter, after_loops: Mapping[int, HiddenLoop], instructions: Mapping[int, int]
+) -> None:
+    """`after_loops` is by static instruction, and `instructions` has the measured counts by launch.
+
+    The rows that follow such a loop get equal shares, with as much for the slower pipelines as the loop's code has.
+    A launch that polls cannot be settled, since its count has those.
     """
     tables = writer.side_tables()
     launch_of, launches = tables["streams"]["launch"].to_numpy(), len(tables["launches"])
@@ -35,14 +43,21 @@ def settle_hidden_work(
     is_known = (measured >= 0) & (polled == 0)
     each = is_known * np.maximum(measured - counted, 0) // np.maximum(shares, 1)
 
+    mixes = np.zeros((len(lifter.code), 2))
+    for number, loop in after_loops.items():
+        mixes[number] = np.mean([slow_work_of(opcode) for opcode in loop.opcodes], axis=0)
+
     def with_work(events: Events) -> Events:
         gets = (events.flags & Flag.CONTINUES.value == 0) & follows[events.request]
-        return events.having(work=np.minimum(events.work + gets * each[launch_of[events.stream]], _MOST_WORK))
+        added = gets * each[launch_of[events.stream]]
+        slow = added * mixes[events.request].T + [events.cycles & MOST_SLOW_WORK, events.cycles >> TILE_SHIFT]
+        specials, tiles = np.minimum(slow.round(), MOST_SLOW_WORK).astype(np.uint32)
+        return events.having(work=np.minimum(events.work + added, _MOST_WORK), cycles=specials | tiles << TILE_SHIFT)
 
     if each.any():
         lifter.amend = with_work
     if (~is_known & (shares > 0)).any():
-        sites = listing(sorted(set(after_loops.values())))
+        sites = listing(sorted({loop.site for loop in after_loops.values()}))
         remedy = "" if instructions else " `record --cuda --measure` counts its instructions."
         sentence = f"A loop with no access comes ahead of {sites}, and the trace lacks how often it went round."
         writer.cannot_see(Blind.TRIP_COUNTS, sentence + remedy)

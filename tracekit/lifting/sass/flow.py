@@ -24,7 +24,9 @@ class Route:
     lines: tuple[int, ...]  # of the routes with the fewest fences, the shortest
     certain: bool  # every route has the same fences
     doubted: frozenset[int] = frozenset()  # those that only some have; empty if they are not known
-    loops: bool = False  # some route has a loop with no record, which may go round any number of times
+    looped: tuple[
+        int, ...
+    ] = ()  # lines of loops with no record on some route, which may go round any number of times
 
 
 class _Position(NamedTuple):
@@ -83,19 +85,23 @@ class Flow:
                 lines.append(before.line)
             before = parents[before]
         doubted = frozenset(() if queue else (fence for fences in arrivals for fence in fences if fence not in ran))
-        loops = any(
-            back in self._reach(start, runs_first=not from_entry) and end in self._reach(back, runs_first=False)
-            for back in self._loops
+        looped = tuple(
+            line
+            for body in self._loops
+            if body[-1] in self._reach(start, runs_first=not from_entry)
+            and end in self._reach(body[-1], runs_first=False)
+            for line in body
         )
-        return Route(tuple(reversed(lines)), not may_fence or (len(arrivals) == 1 and not queue), doubted, loops)
+        return Route(tuple(reversed(lines)), not may_fence or (len(arrivals) == 1 and not queue), doubted, looped)
 
-    def _silent_loops(self) -> list[int]:
-        """The branch back of each loop in which nothing is recorded."""
+    def _silent_loops(self) -> list[range]:
+        """The lines of each loop in which nothing is recorded, up to its branch back."""
         return [
-            number
+            range(head, number + 1)
             for number, line in enumerate(self._lines)
             if line.name == "BRA"
-            and any(head < number and not any(self._is_recorded[head:number]) for head in self._targets(number))
+            for head in self._targets(number)
+            if head < number and not any(self._is_recorded[head:number])
         ]
 
     def _find_reach(self, start: int, *, runs_first: bool) -> frozenset[int]:

@@ -13,7 +13,7 @@ import polars as pl
 from tracekit.lifting.sass.handovers import loads_that_waited, name_handovers
 from tracekit.lifting.sass.opcodes import Opcode, StaticInstruction
 from tracekit.lifting.sass.repeats import Conduct, Marks, find_repeats
-from tracekit.lifting.sass.requests import Variant
+from tracekit.lifting.sass.requests import Variant, varied
 from tracekit.lifting.sass.rewriting import heads_of, remaining, with_variants
 from tracekit.lifting.sass.rounds import rows_of_idle_rounds
 from tracekit_replay.compiled.records import Records
@@ -21,11 +21,28 @@ from tracekit_replay.passes.lanes import spell_lanes
 from tracekit_replay.passes.survey import folded
 from tracekit_schemas.builder import ProgramBuilder
 from tracekit_schemas.events import Array, Events
-from tracekit_schemas.vocabulary import ACQUIRING, RANK_SHIFT, RELEASING, Op, Order, Severity, Space, Trait
+from tracekit_schemas.vocabulary import (
+    ACQUIRING,
+    RANK_SHIFT,
+    RELEASING,
+    Blind,
+    Flag,
+    Op,
+    Order,
+    Rmw,
+    Severity,
+    Space,
+    Trait,
+)
 
 _TRAITS = ("attempts", "swaps", "spins", "writes", "shared", "unmarked", "reloads")
 _UNORDERED = (Order.RELAXED, Order.VOLATILE)
 _WIDEST_UPDATE = 8  # bytes
+_FEW_REPEATS = 4
+_ROUNDS_AS_THEY_FELL = (
+    "A loop of exchanges goes round as often as warps collide in it. The trace keeps its rounds as they fell, "
+    "and a run at full speed may take several times more or less."
+)
 _OFFSET = np.uint64((1 << RANK_SHIFT) - 1)
 
 
@@ -173,7 +190,8 @@ class RecordedLoops:
         conduct = self._conduct
         update = np.where(conduct["reloads"], Variant.RELOADING_UPDATE, Variant.UPDATE)
         usual, is_reload = np.where(self._gathered, update, Variant.SAME), conduct["reloads"][conduct["opened"]]
-        attempts = 0
+        exchanges = self._those(lambda one: (one.op, one.rmw, one.returns) == (Op.ATOMIC, Rmw.EXCHANGE, True))
+        attempts, exchanges = 0, varied(np.flatnonzero(exchanges), Variant.SAME)
         for events, marks, done in self._marked():
             gathered, idle = self._gathered[events.request], np.zeros(events.rows, bool)
             idle[self._idle_rows[slice(*np.searchsorted(self._idle_rows, [done, done + events.rows]))] - done] = True
@@ -186,8 +204,21 @@ class RecordedLoops:
             rows, addr, work, cycles, flags = remaining(events, mask, ~in_loop, self._carried)
             kept = events.take(rows).having(addr=addr, mask=mask[rows], work=work, cycles=cycles, flags=flags)
             kept = kept.having(value=kept.value * ~self._strong[kept.request])
-            yield with_variants(kept, rows + done, usual, self._named)
+            yield (kept := with_variants(kept, rows + done, usual, self._named))
+            if _repeats_itself(kept, exchanges):
+                self._writer.cannot_see(Blind.TRIP_COUNTS, _ROUNDS_AS_THEY_FELL)
         self._writer.skip("polls and failed attempts, folded into waits, locks and updates", attempts, Severity.NOTICE)
+
+
+def _repeats_itself(events: Events, requests: Array) -> bool:
+    """Whether a warp runs those on one address, with nothing else between, as only a loop that retries does."""
+    if not (chosen := np.isin(events.request, requests)).any():
+        return False
+    heads = np.flatnonzero(events.flags & Flag.CONTINUES.value == 0)
+    heads = heads[np.argsort(events.stream[heads], kind="stable")]
+    steps = pl.DataFrame({"chosen": chosen[heads], "stream": events.stream[heads], "addr": events.addr[heads]})
+    runs = steps.select(pl.struct(pl.all()).rle().alias("run")).unnest("run").unnest("value")
+    return not runs.filter("chosen", pl.col("len") > _FEW_REPEATS).is_empty()
 
 
 def _conduct_of(code: Sequence[StaticInstruction], opcodes: Sequence[Opcode]) -> Records[Conduct]:

@@ -78,14 +78,16 @@ def _system_fence(gpu: Gpu) -> float:
 
     Each warp's fence leaves through the unit's port, as a store does, so the more warps run it the fewer are together.
     The longer the queue, the more fences merge within it. One that finds another under way also waits out that one's
-    round trip to the host.
+    round trip to the host. With several devices, each fence also goes over the links to all of their L2s.
     """
     spec, txn, unit, device = gpu.spec, gpu.txn, gpu.units[gpu.txn.unit], gpu.devices[gpu.txn.device]
     issued = max(txn.now + occupy(txn, unit.port_out, spec.port_write_ns) / txn.repeat, unit.issue.free)
     if unit.merge_until <= issued:
         alone = spec.system_fence_ns + (spec.system_fence_round_ns if device.system_fence_done > txn.now else 0.0)
+        alone += spec.link_latency_ns if spec.devices > 1 else 0.0
         together = 1 + max(device.system_fences.free - txn.now, 0.0) / max(spec.system_fence_backlog_ns, 1.0)
-        served = max(issued, txn.now + occupy(txn, device.system_fences, spec.system_fence_queue_ns / together))
+        service = spec.devices * spec.system_fence_queue_ns / together
+        served = max(issued, txn.now + occupy(txn, device.system_fences, service))
         unit.merge_until = issued + spec.system_fence_merge_ns
         unit.merged_done = device.system_fence_done = served + alone * txn.repeat
     return max(unit.merged_done, txn.now)
