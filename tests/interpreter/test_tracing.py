@@ -274,3 +274,13 @@ def test_special_functions_and_products_are_counted_through_a_folded_loop(tmp_pa
         setp.ne.u32 %p1, %r1, %r2; @%p1 bra L; st.global.f32 [%y], %f4;
     """
     assert rows_of(trace_of(tmp_path, body, 1, 32, zeros(1), zeros(1)))["cycles"].sum() == 2 + (1 << TILE_SHIFT)
+
+
+@pytest.mark.parametrize(("again", "known"), [("setp.ne.u32 %p1, %r1, 0;", False), ("setp.ne.u32 %p1, 0, 0;", True)])
+def test_a_loop_of_exchanges_says_that_its_rounds_are_as_they_fell(tmp_path, again, known):
+    body = f"""
+        mov.u32 %r1, 1;
+        L: atom.global.exch.b32 %r2, [%x], 0; add.u32 %r2, %r2, %r1; atom.global.exch.b32 %r1, [%x], %r2;
+        {again} @%p1 bra L;
+    """
+    assert (Blind.TRIP_COUNTS not in read_program(trace_of(tmp_path, body, 1, 32, zeros(1), zeros(1))).blind) == known

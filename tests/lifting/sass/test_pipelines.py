@@ -7,6 +7,8 @@ from tracekit.lifting.sass.pipelines import slow_work_of
     ("opcode", "work"),
     [
         ("MUFU.SIN", (1, 0)),
+        ("F2I.FTZ.U32.TRUNC.NTZ", (1, 0)),
+        ("I2FP.F32.S32", (0, 0)),
         ("FFMA", (0, 0)),
         ("HMMA.16816.F32", (0, 1)),
         ("HMMA.1688.F32.TF32", (0, 1)),

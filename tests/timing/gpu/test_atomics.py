@@ -152,3 +152,12 @@ def test_combined_lanes_on_one_address_go_as_one(space, counter, form, turns):
     script = Script()
     script.do(0, Op.ATOMIC, lanes=32, stride=0, form=form, space=space)
     assert counts(script.run(), counter) == (turns,)
+
+
+def test_a_slow_warp_misses_several_wins_in_one_attempt():
+    """The first warp's seven lanes win at 100 ns intervals. The second fences for 250 ns in each round."""
+    script = Script(2)
+    script.do(0, Op.ATOMIC, lanes=7, stride=0, form=Form.LOOP)
+    slow = script.do(1, Op.ATOMIC, form=Form.LOOP, order=Order.RELEASE, at="k:2")
+    # Its rounds start at 300, 650, 1,000 and 1,350 ns, and the last of the others' wins is at 900.
+    assert script.run().tables["cas"].filter(request=slow)["attempts"].item() == 4

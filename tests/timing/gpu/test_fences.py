@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.timing.gpu.paper import DRAM, L1, L2, LINK, Script, costs, counts, flushes, took
+from tests.timing.gpu.paper import DRAM, L1, L2, LINK, LINK, Script, costs, counts, flushes, took
 from tracekit_schemas.vocabulary import Op, Order, Scope
 
 
@@ -123,3 +123,10 @@ def test_a_system_fence_costs_more_when_more_warps_run_it(warps, queued):
     script = Script(1, warps)
     script.do(np.arange(warps), Op.FENCE, scope=Scope.SYSTEM)
     assert took(script.run("port_write_ns=10,system_fence_merge_ns=15,system_fence_queue_ns=100")) == queued * 100 + 600
+
+
+def test_a_system_fence_also_asks_each_other_device():
+    script = Script(2)
+    script.do([0, 1], Op.FENCE, scope=Scope.SYSTEM)
+    script.do(script.start(device=3), Op.FENCE, scope=Scope.BLOCK)
+    assert took(script.run("system_fence_queue_ns=40")) == 2 * 4 * 40 + 600 + LINK  # two fences, four devices
