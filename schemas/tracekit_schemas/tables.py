@@ -111,6 +111,9 @@ class LaunchDetails(TypedDict, total=False):
     # The launch that it may start during, once each block of that has issued LAUNCH_DEPENDENTS or ended. It is not in
     # `after`, though all that it waits for is, and it ends before this one does.
     overlaps: Annotated[int | None, Column(_U32, since=2)]
+    in_graph: Annotated[bool, Column(pa.bool_(), False, since=2)]  # it is a node of a CUDA graph
+    # The copies and memsets between it and the launches of `after`, which the trace does not hold.
+    transfers_ahead: Annotated[int, Column(_U32, 0, since=2)]
 
 
 def _declared(details: type) -> dict[str, Column]:

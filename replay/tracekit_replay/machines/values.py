@@ -68,6 +68,7 @@ _NO_MERGING = rule(1, default=(1, "none are merged"))
 _OF_THE_SYSTEM = rule(0, 10**9, default=(0.0, "left out, as it depends on the system more than on the CPU"))
 _UNLESS_IN_ORDER = rule(0, 10**9, default=(0.0, "unused where loads and stores stay in order, as on x86"))
 _NO_TIME = rule(0, 10**9, default=(0.0, "left out"))
+_AS_A_LAUNCH = rule(0, 10**9, default=(1e9, "no less than launch_ns"))
 _AS_ON_NVIDIA = rule(default=(False, "as on NVIDIA's GPUs"))
 
 
@@ -164,6 +165,8 @@ class GpuValues(Values):
     unit_shared_bytes: I64 = rule(1, 1 << 30)  # of shared memory
 
     launch_ns: F64 = _TIME  # before a launch's first block
+    queued_launch_ns: F64 = _AS_A_LAUNCH  # or this if it is less, for a launch, a copy or a memset behind another
+    graph_launch_ns: F64 = _AS_A_LAUNCH  # and this for a node of a graph
     block_ns: F64 = _TIME  # between the starts of two blocks
     warp_ns: F64 = _NO_TIME  # or this for each warp of the first, if that is longer
     block_setup_ns: F64 = _NO_TIME  # from a block's start to its first instruction, with its arguments loaded
@@ -171,6 +174,8 @@ class GpuValues(Values):
     issue_ns: F64 = _TIME  # how long an instruction holds its unit's issue slots
     special_ns: F64 = _NO_TIME  # how long a sine, a logarithm or a reciprocal holds its unit's pipelines for those
     tile_ns: F64 = _NO_TIME  # and a product of 16 by 8 by 32 bytes its tensor cores
+    barrier_ns: F64 = _NO_TIME  # from a warp's arrival at its block's barrier until that counts
+    barrier_warp_ns: F64 = _NO_TIME  # and how long each arrival holds its unit's barriers
     loop_instructions: I64 = rule(0)  # per round of a loop, where the trace counts no instructions
     scatter_instructions: I64 = rule(0)  # likewise, for working out addresses that follow no stride
     lane_load_bytes: I64 = _COUNT  # that a lane can have in flight
@@ -236,7 +241,7 @@ class GpuValues(Values):
 
     atomic_ns: F64 = _TIME  # how long a packet holds the atomic unit
     atomic_request_ns: F64 = _TIME  # added for each request
-    atomic_return_ns: F64 = _TIME  # added for each packet that returns a value
+    atomic_return_ns: F64 = _TIME  # added to that if it returns a value
     atomic_repeat_ns: F64 = _TIME  # between two packets on one sector
     atomic_forwards_integers: Bool = rule(default=(False, "all types are alike"))  # so only floats stall for that
     atomic_link_ns: F64 = _TIME  # how long a packet for the far partition holds the near slice

@@ -34,7 +34,7 @@ def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticket
     with spooled(survey.batches(), len(program.streams)) as spool:
         cursors = _cursors(program, spool, block_of, survey.spawned)
         members, blocks = _blocks(program, cursors, survey.salts, capacity.groups)
-        launches, successors = _launches(program, blocks, capacity.launch_ns)
+        launches, successors = _launches(program, blocks, capacity)
         flags, awaited_writes = _flags(survey.awaited)
         locks, lock_uses = new_locks(survey.locks, survey.takers)
         ready, bins = new_queue(len(cursors))
@@ -121,13 +121,18 @@ def _blocks(program: Program, cursors: Records[Cursor], salts: Array, groups: in
     )
 
 
-def _launches(program: Program, blocks: Records[Block], launch_ns: float) -> tuple[Records[Launch], Array]:
+def _launches(program: Program, blocks: Records[Block], capacity: Capacity) -> tuple[Records[Launch], Array]:
     table, numbers = program.launches, np.arange(len(program.launches))
     edges = pl.concat([table.select("launch", "after").explode("after"), table.select("launch", after="overlaps")])
     edges = edges.drop_nulls().unique().sort("after", "launch")
     overlaps = table["overlaps"].cast(pl.Int64).fill_null(-1).to_numpy()
     live_blocks = np.bincount(blocks["launch"][blocks["live"] > 0], minlength=len(table))
-    delay = np.where(transfers_of(program), 0.0, launch_ns)
+    prerequisites = np.bincount(edges["launch"].to_numpy(), minlength=len(table))
+    delay = np.where(table["in_graph"], capacity.graph_launch_ns, capacity.launch_ns)
+    delay = delay * (1 + table["transfers_ahead"].to_numpy())
+    if capacity.first_launch_ns is not None:
+        delay[prerequisites == 0] = capacity.first_launch_ns
+    delay[transfers_of(program)] = 0.0
     warp_size = table["warp_size"].to_numpy().astype(np.int64)
     threads = -(-table["block_threads"].to_numpy().astype(np.int64) // warp_size) * warp_size
     shared_bytes, registers = table["shared_bytes"].to_numpy(), threads * table["registers"].to_numpy()
@@ -141,7 +146,7 @@ def _launches(program: Program, blocks: Records[Block], launch_ns: float) -> tup
         holding_blocks=np.maximum(live_blocks, 1),
         overlaps=overlaps,
         waiters=-1,
-        prerequisites=np.bincount(edges["launch"].to_numpy(), minlength=len(table)),
+        prerequisites=prerequisites,
         first_successor=np.searchsorted(edges["after"].to_numpy(), numbers),
         end_successor=np.searchsorted(edges["after"].to_numpy(), numbers, "right"),
         next_pending=-1,

@@ -18,4 +18,8 @@ from tracekit.lifting.sass.pipelines import slow_work_of
     ],
 )
 def test_an_instruction_asks_for_special_functions_or_tiles(opcode, work):
-    assert slow_work_of(opcode) == work
+    assert slow_work_of([opcode]) == work
+
+
+def test_pipelines_work_side_by_side():
+    assert slow_work_of(["SHFL.BFLY"] * 6 + ["MUFU.EX2"] * 2 + ["LOP3.LUT", "DFMA"] * 8) == (3, 0)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.timing.gpu.paper import DRAM, L1, L2, LINK, LINK, Script, costs, counts, flushes, took
+from tests.timing.gpu.paper import DRAM, L1, L2, LINK, Script, costs, counts, flushes, took
 from tracekit_schemas.vocabulary import Op, Order, Scope
 
 

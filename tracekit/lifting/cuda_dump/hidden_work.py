@@ -45,7 +45,7 @@ def settle_hidden_work(
 
     mixes = np.zeros((len(lifter.code), 2))
     for number, loop in after_loops.items():
-        mixes[number] = np.mean([slow_work_of(opcode) for opcode in loop.opcodes], axis=0)
+        mixes[number] = np.divide(slow_work_of(loop.opcodes), len(loop.opcodes))
 
     def with_work(events: Events) -> Events:
         gets = (events.flags & Flag.CONTINUES.value == 0) & follows[events.request]

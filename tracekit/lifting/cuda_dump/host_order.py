@@ -78,6 +78,18 @@ class HostOrder:
                 found[one.call], passed[one] = passed[one], [one]
         return found
 
+    def transfers_ahead(self, kept: Container[Call], transfers: Container[Call]) -> dict[Call, int]:
+        """For each operation that is kept, the most of those that lie between an earlier kept one and it."""
+        passed: dict[Operation, int] = {}  # those that follow a kept one
+        found = {}
+        for one in self.operations:
+            ahead = [passed[earlier] for earlier in one.after if earlier in passed]
+            if one.call in kept:
+                found[one.call], passed[one] = max(ahead, default=0), 0
+            elif ahead:
+                passed[one] = max(ahead) + (one.call in transfers)
+        return found
+
     def _learn_edges(self, calls: Sequence[Call], place: int) -> None:
         """They are logged after a graph's first launch, and before any other graph's."""
         for call in (calls[later] for later in range(place + 1, len(calls))):

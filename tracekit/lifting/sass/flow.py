@@ -24,9 +24,7 @@ class Route:
     lines: tuple[int, ...]  # of the routes with the fewest fences, the shortest
     certain: bool  # every route has the same fences
     doubted: frozenset[int] = frozenset()  # those that only some have; empty if they are not known
-    looped: tuple[
-        int, ...
-    ] = ()  # lines of loops with no record on some route, which may go round any number of times
+    looped: tuple[int, ...] = ()  # lines of loops with no record on some route, which may go round any number of times
 
 
 class _Position(NamedTuple):

@@ -74,7 +74,7 @@ def new_step(
     count: int = 1,
     opcodes: Iterable[str] = (),
 ) -> WarpStep:
-    specials, tiles = map(sum, zip((0, 0), *map(slow_work_of, opcodes), strict=True))
+    specials, tiles = map(round, slow_work_of(opcodes))
     registers = {"uses": _register_set(uses), "fills": _register_set(fills)}
     return WarpStep.one(**registers, code=code, count=count, specials=specials, tiles=tiles, kind=kind)
 

@@ -86,8 +86,9 @@ def update_line(gpu: Gpu, touch: Touch, compares: bool, returns: bool) -> float:
     l2, side, column = l2_for(gpu, home), side_of(spec, line), slice_of(spec, line)
     count(gpu, txn.request, Counter.L2_ATOMIC_SECTORS, packets * txn.repeat)
     drop(gpu, gpu.caches[txn.unit], line)
-    # A CAS has two operands, so its packets cover only half a sector.
-    slots = packets * half_sector_count(touch.words) / sector_count(sectors) if compares else float(packets)
+    # A CAS has two operands, so its packets cover only half a sector. So do those of doubles, which are slower to add.
+    halves = compares or gpu.requests[txn.request].halves
+    slots = packets * half_sector_count(touch.words) / sector_count(sectors) if halves else float(packets)
     sending = slots * (spec.port_write_ns if returns else spec.port_out_sector_ns)
     enqueue(txn, gpu.units[txn.unit].port_out, sending, Cause.TRUE_SHARING if waves > 1 else Cause.ATOMIC)
     latency, txn.level = spec.l2_latency_ns, Cause.ATOMIC
@@ -102,13 +103,14 @@ def update_line(gpu: Gpu, touch: Touch, compares: bool, returns: bool) -> float:
             txn.level = Cause.LINK
         if side != txn.side:
             near = slice_at(gpu, l2, txn.side, column)
-            enqueue(txn, near.queue, slots * spec.atomic_link_ns, Cause.ATOMIC)
-            near.atomic_busy += slots * spec.atomic_link_ns * txn.repeat
+            passing = slots * (spec.atomic_link_ns + (spec.atomic_return_ns if returns else 0.0))
+            enqueue(txn, near.queue, passing, Cause.ATOMIC)
+            near.atomic_busy += passing * txn.repeat
             latency += spec.l2_far_ns
         latency, index, way = fetch_into_l2(gpu, l2, side, home, line, sectors, latency, False)
         make_dirty(gpu, l2, side, index, way, touch.words, True)
         unit = slice_at(gpu, l2, side, column)
-    _take_turn(gpu, unit, touch, slots * (spec.atomic_ns + (spec.atomic_return_ns if returns else 0.0)), sending)
+    _take_turn(gpu, unit, touch, slots * spec.atomic_ns, sending)
     return latency
 
 

@@ -39,7 +39,7 @@ def simulate_gpu(program: Program, machine: Machine, schedule: str = "clock", *,
         )
     kernels = np.flatnonzero(~transfers_of(program))
     if len(kernels) and kernels[-1] - kernels[0] >= len(kernels):
-        caveats += ("The host's copies and memsets between kernels take no time here, and leave the caches alone.",)
+        caveats += ("The host's copies and memsets between kernels move their data in no time here, past the caches.",)
     if reused := np.count_nonzero(session.totals.reused[kernels]):
         caveats += (
             f"{reused:,} of the {len(kernels):,} launches reuse the settled effects of equal ones before them. "
@@ -98,7 +98,7 @@ def _bottleneck(gpu: Gpu, running_ns: float, launch_ns: float) -> str:
     queues = {
         # First, to win a tie with the slice that does them.
         "atomic": [one["queue"][one["atomic_busy"] * 2 > one["queue"]["busy"]] for one in (gpu.slices, gpu.channels)],
-        "issue": [gpu.units["issue"], gpu.units["specials"], gpu.units["tiles"]],
+        "issue": [gpu.units["issue"], gpu.units["specials"], gpu.units["tiles"], gpu.units["barriers"]],
         "l1": [gpu.units["l1"]],
         "l2": [gpu.slices["queue"], gpu.units["port_in"], gpu.units["port_out"]],
         "l3": [gpu.channels["queue"]],

@@ -16,7 +16,7 @@ def end_of_spin(gpu: Gpu, request: GpuRequest, cursor: Cursor, trip: float) -> f
     fill the slice, the period is that of its queue, and the write has to stand in that too.
     """
     spec, pollers = gpu.spec, max(cursor.pollers, 1)
-    atomic = spec.atomic_ns + spec.atomic_request_ns + spec.atomic_return_ns
+    atomic = spec.atomic_ns + spec.atomic_request_ns
     period = max(trip, pollers * (spec.l2_request_ns if request.kind == LOAD else atomic))
     behind = period / (pollers + 1) + spec.cas_round_ns if request.locks else period / 2
     return gpu.txn.now + max(period - trip + behind, trip - cursor.spun)

@@ -26,7 +26,11 @@ class Session:
         self._spec, self._lowered = read_spec(program, machine), lower(program, machine)
         limits = {name: machine.integer(f"unit_{name}") for name in ("blocks", "threads", "shared_bytes", "registers")}
         units, groups = int(self._spec.compute_units), int(self._spec.l2_count)
-        self._capacity = Capacity(units, groups, **limits, launch_ns=float(self._spec.launch_ns))
+        first, *later = (machine.number(f"{kind}launch_ns") for kind in ("", "queued_", "graph_"))
+        queued, in_graph = (min(one, first) for one in later)
+        self._capacity = Capacity(
+            units, groups, **limits, launch_ns=queued, graph_launch_ns=in_graph, first_launch_ns=first
+        )
         self._next_unit = self._units_passed = 0
 
     def replay(self, part: Program, first_launch: int = 0) -> Tally:
@@ -47,7 +51,8 @@ class Session:
                 raise CannotReuseError
             return gpu, Tally(gpu, scheduler, start, before), int(control.next_unit)
 
-        (self.gpu, tally, next_unit), caveats = with_schedule(part, self._schedule, self._capacity, attempt)
+        capacity = self._capacity._replace(first_launch_ns=None) if first_launch else self._capacity
+        (self.gpu, tally, next_unit), caveats = with_schedule(part, self._schedule, capacity, attempt)
         self._next_unit, self._units_passed = next_unit, next_unit - self._next_unit
         self.caveats |= dict.fromkeys(caveats)
         self.totals.add(tally, first_launch)

@@ -79,6 +79,7 @@ class GpuRequest(Record):
     spins: Bool  # it is the read that ends a wait for a flag
     locks: Bool  # it takes a lock
     combines: Bool  # its lanes on one address go as one
+    halves: Bool  # its packets cover only half a sector
     stalls: Bool  # its packets wait for the one before on their sector
     blocks: Bool  # its warp goes on only once it is complete
     posted: Bool  # it is a write that nothing waits for
@@ -131,6 +132,7 @@ class ComputeUnit(Record):
     issue: Nested  # its issue slots
     specials: Nested  # its pipelines for special functions
     tiles: Nested  # and for products of matrices
+    barriers: Nested  # the arrivals at those of its blocks
     read: Annotated[LatestRequest, LatestRequest.layout]  # past L1
     write: Annotated[LatestRequest, LatestRequest.layout]
     l1: Nested  # the pipeline of L1 and shared memory

@@ -107,6 +107,8 @@ def execute(gpu: Gpu, warp: Warp, rows: Records[Row], cursor: Cursor) -> tuple[f
             clock, visible = run_for_agent(gpu, warp, rows, cursor)
         elif request.size:
             clock, visible = _make_access(gpu, warp, rows, cursor)
+        elif request.is_barrier:
+            issued = max(issued, txn.now + occupy(txn, unit.barriers, gpu.spec.barrier_warp_ns)) + gpu.spec.barrier_ns
         warp.phase = state.STEPS_AFTER if request.after else state.DONE
     if warp.phase == state.STEPS_AFTER and clock == txn.now:
         clock = visible = take_steps(gpu, warp, who, request.after)
