@@ -112,8 +112,8 @@ class LaunchDetails(TypedDict, total=False):
     # `after`, though all that it waits for is, and it ends before this one does.
     overlaps: Annotated[int | None, Column(_U32, since=2)]
     in_graph: Annotated[bool, Column(pa.bool_(), False, since=2)]  # it is a node of a CUDA graph
-    # The copies and memsets between it and the launches of `after`, which the trace does not hold.
-    transfers_ahead: Annotated[int, Column(_U32, 0, since=2)]
+    # What lies between it and the launches of `after`, and is not in the trace: copies, memsets, waits for a queue.
+    commands_ahead: Annotated[int, Column(_U32, 0, since=2)]
 
 
 def _declared(details: type) -> dict[str, Column]:

@@ -175,7 +175,7 @@ class Tracing:
             if (work.groups_seen if isinstance(work, Plan) else operation.concurrent and work.width and work.rows)
         }
         stream_of = np.zeros(self._streams, np.uint32)
-        ahead = self._order.transfers_ahead(kept, {one.call for one in self._work if one.call.event == "copy"})
+        ahead = self._order.commands_ahead(kept, {one.call for one in self._work if one.call.event == "copy"})
         for call, earlier in self._order.before(kept).items():
             operation, after = kept[call], sorted(launches[one] for one in earlier)
             if isinstance(work := self._work[operation], Plan):
@@ -191,7 +191,7 @@ class Tracing:
                     after=after,
                     cluster_blocks=prod(work.cluster),
                     overlaps=launches.get(operation.overlaps) if operation.overlaps else None,
-                    transfers_ahead=ahead[call],
+                    commands_ahead=ahead[call],
                 )
                 warps = np.arange(work.groups_seen * prod(work.cluster) * work.block_warps)
                 stream_of[work.first_stream + warps] = writer.warps(launch, *np.divmod(warps, work.block_warps))

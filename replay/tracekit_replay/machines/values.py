@@ -241,10 +241,10 @@ class GpuValues(Values):
 
     atomic_ns: F64 = _TIME  # how long a packet holds the atomic unit
     atomic_request_ns: F64 = _TIME  # added for each request
-    atomic_return_ns: F64 = _TIME  # added to that if it returns a value
     atomic_repeat_ns: F64 = _TIME  # between two packets on one sector
     atomic_forwards_integers: Bool = rule(default=(False, "all types are alike"))  # so only floats stall for that
     atomic_link_ns: F64 = _TIME  # how long a packet for the far partition holds the near slice
+    atomic_return_ns: F64 = _TIME  # added to that if it returns a value
     atomic_window: I64 = _COUNT  # the packets that count as a unit's recent work
     cas_round_ns: F64 = _TIME  # a CAS loop's own instructions
 

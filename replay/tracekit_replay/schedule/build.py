@@ -129,7 +129,7 @@ def _launches(program: Program, blocks: Records[Block], capacity: Capacity) -> t
     live_blocks = np.bincount(blocks["launch"][blocks["live"] > 0], minlength=len(table))
     prerequisites = np.bincount(edges["launch"].to_numpy(), minlength=len(table))
     delay = np.where(table["in_graph"], capacity.graph_launch_ns, capacity.launch_ns)
-    delay = delay * (1 + table["transfers_ahead"].to_numpy())
+    delay = delay * (1 + table["commands_ahead"].to_numpy())
     if capacity.first_launch_ns is not None:
         delay[prerequisites == 0] = capacity.first_launch_ns
     delay[transfers_of(program)] = 0.0

@@ -21,7 +21,7 @@ class Capacity(NamedTuple):
     threads: int = 1 << 30
     shared_bytes: int = 1 << 30
     registers: int = 1 << 30
-    launch_ns: float = 0.0  # from the end of a launch's prerequisites to its first block, and for each transfer ahead
+    launch_ns: float = 0.0  # from the end of a launch's prerequisites to its first block, and for each command ahead
     graph_launch_ns: float = 0.0  # in place of that, in a graph
     first_launch_ns: float | None = None  # in place of either, for a launch that waits for none
 

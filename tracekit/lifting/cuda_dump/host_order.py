@@ -78,12 +78,15 @@ class HostOrder:
                 found[one.call], passed[one] = passed[one], [one]
         return found
 
-    def transfers_ahead(self, kept: Container[Call], transfers: Container[Call]) -> dict[Call, int]:
-        """For each operation that is kept, the most of those that lie between an earlier kept one and it."""
+    def commands_ahead(self, kept: Container[Call], transfers: Container[Call]) -> dict[Call, int]:
+        """For each operation that is kept, the most transfers and changes of queue since an earlier kept one."""
         passed: dict[Operation, int] = {}  # those that follow a kept one
         found = {}
         for one in self.operations:
-            ahead = [passed[earlier] for earlier in one.after if earlier in passed]
+            before = (earlier for earlier in one.after if earlier in passed)
+            ahead = [
+                passed[earlier] + (earlier.call.queue != one.call.queue) * (one.call.node < 0) for earlier in before
+            ]
             if one.call in kept:
                 found[one.call], passed[one] = max(ahead, default=0), 0
             elif ahead:

@@ -42,7 +42,7 @@ def declare_launches(
     ):
         raise TracekitError(f"more than {MAX_WARPS:,} warps, which is the limit: give a lower --max-events")
     declared: dict[Call, Declared] = {}
-    for call, after, overlapped, transfers in (
+    for call, after, overlapped, commands in (
         _as_asked(process, seen, writer) if has_order else _as_they_fell(process, spans, writer)
     ):
         earlier = sorted(declared[one].launch for one in after)
@@ -61,7 +61,7 @@ def declare_launches(
                 cluster_blocks=call.cluster,
                 overlaps=declared[overlapped].launch if overlapped else None,
                 in_graph=call.node >= 0,
-                transfers_ahead=transfers,
+                commands_ahead=commands,
             )
             warps = np.divmod(np.arange(blocks * call.block_warps), call.block_warps)
             declared[call] = Declared(launch, writer.warps(launch, *warps))
@@ -75,7 +75,7 @@ def declare_launches(
 def _as_asked(
     process: Process, seen: dict[Call, tuple[int, int]], writer: TraceWriter
 ) -> Iterator[tuple[Call, list[Call], Call | None, int]]:
-    """Each launch to declare, those that it waits for, the one that it overlaps, and the transfers ahead of it."""
+    """Each launch to declare, those that it waits for, the one that it overlaps, and the commands ahead of it."""
     order = HostOrder(process.calls)
     if order.lacks_edges:
         writer.cannot_see(Blind.SYNCHRONISATION, "The driver did not say what the nodes of a graph wait for.")
@@ -84,7 +84,7 @@ def _as_asked(
         return one.call in seen or (isinstance(one.call, Transfer) and one.concurrent and one.call.width > 0)
 
     before = order.before(kept := {one.call for one in order.operations if is_kept(one)})
-    ahead = order.transfers_ahead(kept, {call for call in process.calls if isinstance(call, Transfer)})
+    ahead = order.commands_ahead(kept, {call for call in process.calls if isinstance(call, Transfer)})
     for one in filter(is_kept, order.operations):
         overlapped = one.overlaps.call if one.overlaps and one.overlaps.call in seen else None
         yield one.call, [earlier.call for earlier in before[one.call]], overlapped, ahead[one.call]

@@ -86,9 +86,8 @@ def update_line(gpu: Gpu, touch: Touch, compares: bool, returns: bool) -> float:
     l2, side, column = l2_for(gpu, home), side_of(spec, line), slice_of(spec, line)
     count(gpu, txn.request, Counter.L2_ATOMIC_SECTORS, packets * txn.repeat)
     drop(gpu, gpu.caches[txn.unit], line)
-    # A CAS has two operands, so its packets cover only half a sector. So do those of doubles, which are slower to add.
-    halves = compares or gpu.requests[txn.request].halves
-    slots = packets * half_sector_count(touch.words) / sector_count(sectors) if halves else float(packets)
+    # A CAS has two operands, so its packets cover only half a sector.
+    slots = packets * half_sector_count(touch.words) / sector_count(sectors) if compares else float(packets)
     sending = slots * (spec.port_write_ns if returns else spec.port_out_sector_ns)
     enqueue(txn, gpu.units[txn.unit].port_out, sending, Cause.TRUE_SHARING if waves > 1 else Cause.ATOMIC)
     latency, txn.level = spec.l2_latency_ns, Cause.ATOMIC

@@ -169,7 +169,6 @@ def _requests(program: Program, lowered: Lowered, spec: GpuSpec) -> Records[GpuR
         locks=TAKES_LOCK,
         # Only AMD's compilers combine floats, and they do so before they make any loop.
         combines=pl.col("form").is_in(list(UNCOMBINED)) & (~loops | (pl.col("dtype") == DataType.FLOAT)),
-        halves=(pl.col("dtype") == DataType.FLOAT) & (pl.col("size") == 8) & bool(spec.atomic_forwards_integers),
         stalls=~forwarded,
         blocks=blocks,
         posted=writes & ~(returns | blocks | loops) & (BEFORE == 0),

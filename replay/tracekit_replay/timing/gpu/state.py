@@ -79,7 +79,6 @@ class GpuRequest(Record):
     spins: Bool  # it is the read that ends a wait for a flag
     locks: Bool  # it takes a lock
     combines: Bool  # its lanes on one address go as one
-    halves: Bool  # its packets cover only half a sector
     stalls: Bool  # its packets wait for the one before on their sector
     blocks: Bool  # its warp goes on only once it is complete
     posted: Bool  # it is a write that nothing waits for
