@@ -5,13 +5,13 @@ from functools import partial
 
 from tracekit.analysis.findings.costs import Cost, cost_finding, costs_of, counted_figures, gathered
 from tracekit.analysis.findings.finding import Evidence, Finding, Remedy, facts_of, suggested
-from tracekit_schemas.words import counted
+from tracekit_schemas.words import counted, three_figures
 
 
 def cas_loops(evidence: Evidence) -> Iterator[Finding]:
     for cost, remedy in gathered(evidence, costs_of(evidence, "cas_retry"), partial(_loop_remedy, evidence)):
         attempts, retries = cost["cas_attempts"], cost["cas_retries"]
-        each = f", {retries / (attempts - retries):.3g} for each success" if attempts > retries else ""
+        each = f", {three_figures(retries / (attempts - retries))} for each success" if attempts > retries else ""
         why = f"{retries:,} of {counted(attempts, 'attempt')} fail{each}."
         why += " The threads want the same word, so padding cannot help, and with more threads more would fail."
         if evidence.asked_at(cost.site, "atomic")["form"].is_in(["native", "combined"]).any():

@@ -12,7 +12,7 @@ from tracekit.cli.terminal import note, print_json, print_table, say
 from tracekit.reporting.wording import RUN_COLUMNS, counter_changes, run_cells
 from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
-from tracekit_schemas.words import duration
+from tracekit_schemas.words import duration, three_figures
 
 if TYPE_CHECKING:
     from tracekit.analysis.diff import Comparison
@@ -59,7 +59,8 @@ def _percentage(text: str) -> float:
 
 def _print(comparison: "Comparison", *, first: bool) -> None:
     old, new, speedup = comparison.old, comparison.new, comparison.speedup
-    change = f"{speedup:.3g}x faster" if speedup >= 1 else f"{1 / speedup if speedup else math.inf:.3g}x slower"
+    factor = speedup if speedup >= 1 else 1 / speedup if speedup else math.inf
+    change = f"{three_figures(factor)}x {'faster' if speedup >= 1 else 'slower'}"
     if not first:
         say()
     say(f"On {comparison.machine}: {change if comparison.clear_change else 'no clear change'}", bold=True)
