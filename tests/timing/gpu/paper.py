@@ -15,7 +15,7 @@ LAUNCH, L1, L2, MALL, DRAM, LINK = 1000, 10, 100, 200, 300, 1000
 _FREE = """block issue access l1_cycle port_read port_write l2_request l2_merge dram_refresh dram_activate
     dram_write_batch dram_turnaround atomic atomic_request atomic_repeat atomic_link atomic_return cas_round
     device_fence_round device_fence_queue system_fence_round system_fence_queue system_fence_merge l1_invalidate
-    l2_flush_queue warp block_setup mall_turnaround tlb_miss"""
+    l2_flush_queue barrier barrier_warp warp block_setup mall_turnaround tlb_miss"""
 _BOUNDLESS = "port_in port_out l2_read l2_write fabric mall dram link"
 PAPER = ",".join(
     [

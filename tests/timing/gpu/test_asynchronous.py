@@ -113,7 +113,7 @@ def test_the_hosts_copies_take_no_time_and_say_so():
     script.do(script.start(), Op.LOAD, 0x1000)
     effects = script.run()
     assert took(effects) == 100 + LAUNCH + DRAM
-    assert "take no time" in effects.caveats[0]
+    assert "in no time" in effects.caveats[0]
 
 
 @pytest.mark.parametrize(("form", "expected"), [(Form.NATIVE, 2 * 250), (Form.ASSUMED, 0)])

@@ -12,7 +12,7 @@ from tracekit_replay.compiled.hashing import evenly
 from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import Records
 from tracekit_replay.machines.lowering.steps import Access
-from tracekit_replay.schedule.spool import Row
+from tracekit_replay.schedule.packing import Row
 from tracekit_replay.schedule.state import Cursor
 from tracekit_replay.timing.gpu.atomics import count_recorded, group_lanes
 from tracekit_replay.timing.gpu.state import CasLoop, CasWord, Gpu, LaneGroup
