@@ -18,7 +18,19 @@ from typing import NamedTuple
 
 import tracekit
 from benchmarks.h100.accuracy import table
-from benchmarks.h100.recorded.cases import HERE, POLICIES, SETS, built, group_of, is_broken, listed, measured, sources
+from benchmarks.h100.recorded.cases import (
+    HERE,
+    POLICIES,
+    PROGRAMS,
+    SETS,
+    built,
+    group_of,
+    is_broken,
+    is_traced,
+    listed,
+    measured,
+    sources,
+)
 from tracekit.store.reader import read_program
 from tracekit_replay.machines.machine import load_machine
 from tracekit_replay.policies.apply import apply_policy
@@ -53,7 +65,7 @@ def interpreted(name: str, only: str, folder: Path) -> Iterator[Path]:
         program = [str(folder / source.stem)]
         if not Path(program[0]).exists():
             built(source, folder, [*TRACEKIT, "nvcc"])
-        for case in (case for case in listed(program) if re.search(only, case) and not is_broken(case)):
+        for case in (case for case in listed(program) if re.search(only, case) and is_traced(case)):
             if not (folder / case).exists():
                 command = [*TRACEKIT, "record", "--no-analyze", "-o", folder / case, "--", *program, "once", case]
                 if (ran := subprocess.run(command, capture_output=True, text=True)).returncode:
@@ -63,7 +75,7 @@ def interpreted(name: str, only: str, folder: Path) -> Iterator[Path]:
 
 
 def ingested(cases: Sequence[str], dumps: Path, folder: Path) -> Iterator[Path]:
-    for case in (case for case in cases if not is_broken(case)):
+    for case in (case for case in cases if is_traced(case)):
         if not (dumps / case).is_dir():
             print(f"warning: {dumps} has no dump of {case}", file=sys.stderr)
             continue
@@ -150,7 +162,7 @@ def results_of(given: Namespace, folder: Path) -> dict[str, Figures]:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--set", nargs="+", choices=SETS, default=SETS)
+    add("--set", nargs="+", choices=SETS, default=PROGRAMS)
     add("--only", default="", metavar="REGEX", help="of cases")
     add("--dumps", type=Path, metavar="FOLDER", help="a dump for each case, in place of the interpreter")
     add("--measured", type=Path, default=HERE, metavar="FOLDER", help="with SET.csv; by default the H100's")

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-SETS = ("unseen", "seen", "probes")  # the last two were in view while the model was developed
+PROGRAMS = ("unseen", "seen")  # the model was developed with the second in view
+SETS = (*PROGRAMS, "probes")
 FRAMEWORKS = HERE / "seen" / "frameworks.py"
 OPTIONS = ("-O3", "-std=c++17", "-arch=sm_90a", "-lineinfo")
 
@@ -48,6 +49,11 @@ def group_of(case: str) -> str:
 
 def is_broken(case: str) -> bool:
     return ".bad_" in case
+
+
+def is_traced(case: str) -> bool:
+    """A broken case has no right time, and the probes of empty kernels have no trace."""
+    return not (is_broken(case) or case.endswith("x0") or group_of(case) == "cleared")
 
 
 def sources(name: str) -> list[Path]:

@@ -1,7 +1,7 @@
 """On a machine with the GPU: `python3 -m benchmarks.h100.recorded.measure FOLDER` times, counts and captures each case.
 
 It needs only Python's standard library and the CUDA toolkit, and PyTorch and Triton for their own cases. It writes
-FOLDER/unseen.csv, FOLDER/seen.csv and FOLDER/dumps/CASE. Each result is kept as it comes, and a second run goes on from
+FOLDER/SET.csv and FOLDER/dumps/CASE. Each result is kept as it comes, and a second run goes on from
 there, so the work can be split over several short runs.
 """
 
@@ -24,7 +24,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from benchmarks.h100.recorded.cases import FRAMEWORKS, HERE, SETS, built, is_broken, listed, sources
+from benchmarks.h100.recorded.cases import (
+    FRAMEWORKS,
+    HERE,
+    PROGRAMS,
+    SETS,
+    built,
+    is_traced,
+    listed,
+    sources,
+)
 
 STAGES = ("time", "capture", "count")
 _L1, _L2 = "l1tex__t_sectors_pipe_lsu_mem_global_op", "lts__t_sectors_srcunit_tex_op"
@@ -139,7 +148,7 @@ def _programs(given: Namespace, scratch: Path, pool: ThreadPoolExecutor) -> Iter
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--set", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--set", nargs="+", choices=SETS, default=PROGRAMS)
     parser.add_argument("--stage", nargs="+", choices=STAGES, default=STAGES)
     parser.add_argument("--only", default="", metavar="REGEX", help="of cases")
     parser.add_argument("--measure", default="^compute", metavar="REGEX", help="of cases whose loops hide their work")
@@ -158,7 +167,7 @@ def main() -> None:
                 elif stage == "count" and (left := results[name].lacking("launches", cases)):
                     count_cases(program, left, results[name])
                 elif stage == "capture":
-                    left = [case for case in cases if not is_broken(case) and not (dumps / case).exists()]
+                    left = [case for case in cases if is_traced(case) and not (dumps / case).exists()]
                     capture_cases(program, left, dumps, given.measure)
                 print(f"{time.monotonic() - started:4.0f} s: {stage} {Path(program[-1]).name}", flush=True)
 

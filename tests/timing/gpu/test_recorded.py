@@ -66,5 +66,4 @@ def test_locks_barriers_and_contended_atomics_take_as_long_as_on_the_hardware(tm
 
 
 def test_each_what_if_names_a_case():
-    unseen = "".join(path.read_text() for path in (HERE / "unseen").iterdir())
-    assert [case for case in POLICIES if case not in measured("seen") and f'"{case}"' not in unseen] == []
+    assert POLICIES.keys() <= measured("seen").keys() | measured("unseen").keys()

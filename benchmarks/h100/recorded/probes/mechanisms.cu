@@ -78,7 +78,8 @@ template <int KIND, int WAYS> __global__ void arithmetic(float* x, int rounds, f
             if (KIND == VOTES) u[w] += __popc(__match_any_sync(~0u, u[w] & b));
         }
         float sum = 0;
-        for (int w = 0; w < WAYS; w++) sum += KIND == DOUBLES ? d[w] : KIND % 3 == 0 && KIND < 9 || KIND == SPECIALS ? f[w] : __uint_as_float(u[w]);
+        constexpr bool on_floats = KIND == FLOATS || KIND == SHUFFLES || KIND == SPECIALS || KIND == BARRIERS;
+        for (int w = 0; w < WAYS; w++) sum += KIND == DOUBLES ? d[w] : on_floats ? f[w] : __uint_as_float(u[w]);
         x[GID] = sum;
         asm volatile("" ::: "memory");
     }
