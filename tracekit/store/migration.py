@@ -24,7 +24,13 @@ from tracekit_schemas.errors import TracekitError
 from tracekit_schemas.tables import COLUMNS, SIDE_TABLES
 from tracekit_schemas.vocabulary import Blind, Hint
 
-_SQL_TYPES = {pa.uint8(): "UTINYINT", pa.uint16(): "USMALLINT", pa.uint32(): "UINTEGER", pa.uint64(): "UBIGINT"}
+_SQL_TYPES = {
+    pa.uint8(): "UTINYINT",
+    pa.uint16(): "USMALLINT",
+    pa.uint32(): "UINTEGER",
+    pa.uint64(): "UBIGINT",
+    pa.bool_(): "BOOLEAN",
+}
 _MANIFEST_OF_VERSION_1: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("format", "id", "kind", "source"), str),
     **dict.fromkeys(("version", "rows"), int),

@@ -61,3 +61,13 @@ def test_a_measured_run_that_failed_or_differs_is_left_out(ingested, caplog, mea
 @pytest.mark.parametrize(("speedup", "words"), [(3, "1x to 3x"), (0.5, "0.5x to 1x")])
 def test_with_unknown_work_a_speed_up_is_a_range(speedup, words):
     assert speedup_words(speedup, True, False) == words
+
+
+def test_the_measured_instructions_have_the_mix_of_the_loop(fixtures, tmp_path):
+    """The loop is over 300 naps and a few other instructions. Here each nap is a sine."""
+    dump = shutil.copytree(fixtures / "cuda" / "order" / "dawdle", tmp_path / "dump")
+    (dump / "measured.csv").write_text(HEAD + DAWDLE)
+    listing = (dump / "module-0.sass").read_text()
+    (dump / "module-0.sass").write_text(listing.replace("NANOSLEEP 0xf4240", "MUFU.SIN R9, R9"))
+    batches = list(read_program(tracekit.ingest(dump, tmp_path / "trace").path).batches())
+    assert 9_500 < sum(int(events.cycles.sum()) for events in batches) <= 10_000

@@ -5,6 +5,8 @@ import pytest
 
 import tracekit
 from tests.importers.stored import imported
+from tracekit.lifting.cuda_dump.host_order import HostOrder
+from tracekit.lifting.cuda_dump.log import Call
 from tracekit_schemas.vocabulary import TILE_SHIFT, Blind, Form, Hint, LaunchKind, Order, Role, Scope, Space, completion
 
 
@@ -143,4 +145,20 @@ def test_a_policy_takes_the_new_names_and_the_old(fixtures, tmp_path, case, wher
 
 def test_each_warp_of_a_multiply_has_its_tile_once(dump):
     batches = dump("hopper/multiply").program.batches()
-    assert sum(int(events.cycles.sum()) for events in batches) == 4 << TILE_SHIFT
+    assert sum(int((events.cycles >> TILE_SHIFT).sum()) for events in batches) == 4
+
+
+@pytest.mark.parametrize(("case", "in_graph"), [("graph", True), ("event", False)])
+def test_a_launch_says_whether_it_is_in_a_graph(dump, case, in_graph):
+    assert dump(f"host/{case}").program.launches["in_graph"].any() == in_graph
+
+
+def test_the_transfers_and_changes_of_queue_between_two_launches_are_counted():
+    steps = [("memset", 1), ("launch", 1), ("memset", 1), ("copy", 1), ("launch", 1), ("launch", 1)]
+    calls = [Call(event=event, queue=queue) for event, queue in steps]
+    calls += [Call(event="mark", queue=1, marker=7), Call(event="queue waits", queue=2, marker=7)]
+    calls.append(Call(event="launch", queue=2))
+    launches, transfers = (
+        {call for call in calls if call.event in kinds} for kinds in (["launch"], ["memset", "copy"])
+    )
+    assert list(HostOrder(calls).commands_ahead(launches, transfers).values()) == [0, 2, 0, 1]

@@ -138,3 +138,11 @@ def test_warps_that_wait_for_each_others_phases_are_named():
         script.do(warp, Op.PHASE_ARRIVE, 8 - 8 * warp, 8, value=1, **SHARED)
     with pytest.raises(TracekitError, match="block 0 warp 0 and 1 more wait at an mbarrier at k:1"):
         script.run()
+
+
+@pytest.mark.parametrize(("details", "gap"), [({}, 400), ({"in_graph": True}, 150), ({"commands_ahead": 2}, 3 * 400)])
+def test_a_launch_behind_another_pays_less_than_the_first(details, gap):
+    script = Script()
+    script.do(0, Op.WORK, work=100)
+    script.do(script.start(**details), Op.WORK, work=100)
+    assert took(script.run("queued_launch_ns=400,graph_launch_ns=150")) == 100 + gap + 100

@@ -130,3 +130,10 @@ def test_a_system_fence_also_asks_each_other_device():
     script.do([0, 1], Op.FENCE, scope=Scope.SYSTEM)
     script.do(script.start(device=3), Op.FENCE, scope=Scope.BLOCK)
     assert took(script.run("system_fence_queue_ns=40")) == 2 * 4 * 40 + 600 + LINK  # two fences, four devices
+
+
+@pytest.mark.parametrize("warps", [1, 8])
+def test_a_barrier_counts_its_warps_one_at_a_time(warps):
+    script = Script(1, warps)
+    script.do(np.tile(np.arange(warps), 3), Op.BARRIER)
+    assert took(script.run("barrier_ns=20,barrier_warp_ns=3,block_fence_ns=0")) == 3 * (20 + 3 * warps)
