@@ -54,5 +54,6 @@ accuracy: $(READY)
 	$(BIN)/python -m benchmarks.cpu_accuracy
 	$(BIN)/python -m benchmarks.arm_accuracy
 	$(BIN)/python -m benchmarks.h100.recorded.accuracy
+	$(BIN)/python -m benchmarks.h100.recorded.advice
 	$(BIN)/python -m benchmarks.h100.accuracy
 	$(BIN)/python -m benchmarks.published.accuracy

@@ -59,6 +59,10 @@ class Figures(NamedTuple):
     gains: list[Figure]
 
 
+def has_nvcc() -> bool:
+    return bool(shutil.which("nvcc")) or "CUDA_HOME" in os.environ
+
+
 def interpreted(name: str, only: str, folder: Path) -> Iterator[Path]:
     """Each case's trace, which has its name. One that is in the folder already is used again."""
     for source in sources(name):
@@ -169,7 +173,7 @@ def main() -> None:
     add("--machine", default="h100")
     add("--traces", type=Path, metavar="FOLDER", help="keep the programs and traces here, and use them again")
     given = parser.parse_args()
-    if not given.dumps and not shutil.which("nvcc") and "CUDA_HOME" not in os.environ:
+    if not given.dumps and not has_nvcc():
         print("The recorded programs are left out: they need nvcc, or --dumps.")
         return
     with tempfile.TemporaryDirectory() as scratch:
