@@ -9,35 +9,34 @@ import tracekit
 from benchmarks.h100.accuracy import table
 from benchmarks.h100.recorded.accuracy import has_nvcc, interpreted
 from benchmarks.h100.recorded.cases import group_of, measured
-from tracekit_replay.policies.parse import parse_policy
 
-# By slow case: its fixed variant, and the policies that stand for the edit between them.
+# By slow case: its fixed variant, and a pattern for the steps of `advise` that stand for that edit.
 FIXES = {
-    "transpose.tiled": ("padded", ["pad-rows"]),
-    "particles.aos": ("soa", ["soa"]),
-    "append.per_thread": ("aggregated", ["warp-aggregate"]),
-    "hist.global": ("shared", ["privatize"]),
-    "stencil.none": ("prefetch4", ["prefetch"]),
-    "stream_big.default": ("both", ["nt-loads", "nt-stores"]),
-    "chain.default": ("ldcs", ["nt-loads"]),
-    "poll.system": ("post_block", ["scope"]),
+    "transpose.tiled": ("padded", "pad-rows"),
+    "particles.aos": ("soa", "soa"),
+    "append.per_thread": ("aggregated", "warp-aggregate"),
+    "hist.global": ("shared", "privatize"),
+    "stencil.none": ("prefetch4", "prefetch"),
+    "stream_big.default": ("both", "nt-loads|nt-stores"),
+    "chain.default": ("ldcs", "nt-loads"),
+    "poll.system": ("post_block", "scope=device|caller:post"),
     **{
-        f"{group}.system": ("device", ["scope"])
+        f"{group}.system": ("device", "scope")
         for group in ("lastblock", "lastblock_all", "lock", "lock_classic", "handover")
     },
     **{
-        f"{group}.cas": ("native", ["native-atomics"])
+        f"{group}.cas": ("native", "native-atomics")
         for group in ("scatter_f32", "scatter_f64", "scatter_max", "whist_f32", "whist_f64", "one_counter")
     },
 }
 
 
 def row_of(trace: Path) -> list[str]:
-    (variant, policies), times = FIXES[trace.name], measured("seen")
+    (variant, edit), times = FIXES[trace.name], measured("seen")
     before, after = (float(times[case]["measured_us"]) for case in (trace.name, f"{group_of(trace.name)}.{variant}"))
     [advice] = tracekit.advise(trace, ["h100"])
     proposed = advice.fastest.steps if advice.fastest else []
-    steps = [step for step in proposed if any(term.name in policies for term in parse_policy(step.policy).terms)]
+    steps = [step for step in proposed if re.search(edit, step.policy)]
     gain = f"{math.prod(step.speedup for step in steps):.2f}x" if steps else "not proposed"
     return [f"`{trace.name}`", f"{before / after:.2f}x", gain, ", ".join(f"`{step.policy}`" for step in proposed)]
 
