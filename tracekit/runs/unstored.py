@@ -8,8 +8,10 @@ from functools import partial
 from tracekit.runs.compute import Outcome, compute
 from tracekit.runs.job import Job
 from tracekit.runs.pool import most_at_once, run_tasks
+from tracekit.store.reader import count_streams
 from tracekit_schemas.effects import EFFECTS
 
+MOST_STREAMS_AT_ONCE = 1 << 21  # a run takes about 500 bytes for each
 _MOST = 64
 _LATEST: dict[str, Outcome] = {}
 _LOCK = threading.Lock()
@@ -19,8 +21,8 @@ def outcomes_of(
     wanted: Sequence[Job], jobs: int | None, cluster: str | None, *, remember: bool
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each job's index and outcome, as it ends. Closing the generator stops the rest."""
-    known = [_LATEST.get(job.key) for job in wanted]
-    options = {"detailed": not remember, "two_cores": cluster is None and 2 * len(wanted) <= most_at_once(jobs)}
+    known, jobs = [_LATEST.get(job.key) for job in wanted], most_at_once(_fitting(wanted) if jobs is None else jobs)
+    options = {"detailed": not remember, "two_cores": cluster is None and 2 * len(wanted) <= jobs}
     tasks = [
         partial(compute, job, job.code, had if had is None or job.check else _unchecked(had), **options)
         for job, had in zip(wanted, known, strict=True)
@@ -31,6 +33,12 @@ def outcomes_of(
             if remember and "costs" in outcome.tables:
                 _remember(wanted[index].key, outcome)
             yield index, outcome
+
+
+def _fitting(wanted: Sequence[Job]) -> int:
+    """One run for each core, but fewer where their streams would take too much memory together."""
+    streams = max((count_streams(trace) for trace in {job.trace for job in wanted}), default=0)
+    return min(most_at_once(None), max(MOST_STREAMS_AT_ONCE // max(streams, 1), 1))
 
 
 def _unchecked(outcome: Outcome) -> Outcome:

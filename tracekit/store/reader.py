@@ -76,8 +76,19 @@ def read_reruns(trace: AnyPath) -> Iterator[Program]:
         yield replace(program, batches=partial(_read_events, path, len(program.streams), len(program.requests)))
 
 
+def count_streams(trace: AnyPath) -> int:
+    with open_parquet(checked_data(trace) / TABLES["streams"]) as file:
+        return int(file.metadata.num_rows)
+
+
 def read_table(trace: AnyPath, name: str) -> pl.DataFrame:
     path = checked_data(trace) / TABLES[name]
+    return _table(path, name, file_digest(path))
+
+
+@lru_cache(maxsize=len(TABLES))
+def _table(path: Path, name: str, _digest: str | None) -> pl.DataFrame:
+    """The runs of one command share it, since a trace can have millions of streams."""
     with open_parquet(path) as file:
         return current_table(path, name, file.read())
 

@@ -11,7 +11,7 @@ from tracekit_replay.compiled.integers import signed, unsigned
 from tracekit_replay.compiled.records import I32, I64, Record, Records
 from tracekit_replay.compiled.searching import first_at_least
 from tracekit_replay.passes.launch_order import phases_of
-from tracekit_replay.passes.survey import clusters_of, folded, rows_of
+from tracekit_replay.passes.survey import blocks_of, folded, rows_of
 from tracekit_replay.passes.tables import matching
 from tracekit_replay.schedule.phases import ADDRESS_BITS, OF_THE_CLUSTER
 from tracekit_schemas.events import Array, Events
@@ -76,36 +76,45 @@ class Layout(NamedTuple):
 
 
 def new_layout(program: Program, l2_count: int) -> Layout:
-    span = MAX_LANES if program.kind == "gpu" else 1
-    kernel = pl.col("kernel").fill_null("").rank("dense")
-    launches = program.launches.select("device", "cluster_blocks", kernel, phase=phases_of(program))
-    (clusters, ranks), channels = clusters_of(program), _channels(program)
-    issuers = (channels >> PHASE_SHIFT).astype(np.int64)
-    counts = np.bincount(issuers, minlength=len(ranks))
-    ranked = program.streams.with_columns(*launches[program.streams["launch"]]).with_columns(
-        l2=pl.col("block") // pl.col("cluster_blocks") % l2_count,
-        cluster=clusters,
-        offset=ranks << RANK_SHIFT,
-        issuer="stream",
-        first_channel=np.cumsum(counts) - counts,
-        channels=counts,
-    )
-    ranked = pl.concat([ranked, ranked[issuers]]).with_columns(stream=pl.int_range(pl.len()))
-    ranked = ranked.sort("device", "l2", "launch", "block", "warp", "issuer", "stream").with_columns(
-        first=pl.int_range(pl.len()) * span,
-        block=pl.struct("launch", "block").rle_id(),
-        l2=pl.struct("device", "l2").rle_id(),
-    )
-    ranked = ranked.with_columns(home=pl.min("block").over("cluster"))
-    *groups, _ = _GROUPS
-    blocks = ranked.group_by(groups, maintain_order=True).agg(low=pl.min("first"), high=pl.max("first") + span)
+    span, channels = MAX_LANES if program.kind == "gpu" else 1, _channels(program)
+    owners = (channels >> PHASE_SHIFT).astype(np.int64)
+    issuers = np.append(np.arange(len(program.streams)), owners)
+    blocks, block_of = _blocks(program, l2_count)
+    block_of = block_of[issuers]
+    places = Place.array(len(issuers), block=block_of, issuer=issuers)
+    order = np.lexsort((issuers, program.streams["warp"].to_numpy()[issuers], block_of))
+    places["first"][order] = np.arange(len(order)) * span
+    counts = np.bincount(owners, minlength=len(program.streams))
+    places["first_channel"], places["channels"] = (np.cumsum(counts) - counts)[issuers], counts[issuers]
+    for name in ("offset", "home", "launch", "device", "kernel", "phase"):
+        places[name] = blocks[name].to_numpy()[block_of]
+    bounds = np.append(0, np.cumsum(np.bincount(block_of))) * span
     ranges = np.zeros((len(blocks), len(_GROUPS), 2), np.int64)
     ranges[:, APART, 1] = EVERYONE
-    for near, group in enumerate(groups):
-        ranges[:, near] = blocks.select(pl.min("low").over(group), pl.max("high").over(group))
-    places = ranked.sort("stream").select(Place.layout.names)
-    streams = Place.array(len(places), **{column.name: column.to_numpy() for column in places})
-    return Layout(streams, ranges, channels, span, int(LEVEL_AT[np.argmax(ranges[0, :, 1] >= len(streams) * span)]))
+    for near, group in enumerate(list(_GROUPS)[:APART]):
+        numbers = blocks[group].to_numpy()
+        ranges[:, near, 0] = bounds[np.searchsorted(numbers, numbers)]
+        ranges[:, near, 1] = bounds[np.searchsorted(numbers, numbers, "right")]
+    return Layout(places, ranges, channels, span, int(LEVEL_AT[np.argmax(ranges[0, :, 1] >= len(places) * span)]))
+
+
+def _blocks(program: Program, l2_count: int) -> tuple[pl.DataFrame, Array]:
+    """A row for each, in the order of their threads, so that each group's number rises. Also each stream's row."""
+    block_of, kernel = blocks_of(program) - 1, pl.col("kernel").fill_null("").rank("dense")
+    any_stream = np.empty(block_of.max() + 1, np.int64)
+    any_stream[block_of] = np.arange(len(block_of))
+    launches = program.launches.select("device", kernel, phase=phases_of(program), size="cluster_blocks")
+    blocks = program.streams["launch", "block"][any_stream].with_row_index()
+    blocks = blocks.with_columns(*launches[blocks["launch"]]).with_columns(cluster=pl.col("block") // pl.col("size"))
+    blocks = blocks.with_columns(l2=pl.col("cluster") % l2_count).sort("device", "l2", "index")
+    blocks = blocks.with_columns(
+        offset=pl.col("block") % pl.col("size") * (1 << int(RANK_SHIFT)),
+        block=pl.int_range(pl.len()),
+        cluster=pl.struct("launch", "cluster").rle_id(),
+        l2=pl.struct("device", "l2").rle_id(),
+    )
+    clusters = blocks["cluster"].to_numpy()
+    return blocks.with_columns(home=np.searchsorted(clusters, clusters)), np.argsort(blocks["index"])[block_of]
 
 
 @inlined

@@ -100,16 +100,25 @@ def _pairs(request: Array, following: Array, same_addr: Array) -> pl.DataFrame:
 
 
 def blocks_of(program: Program) -> Array:
-    """For each stream, a number that it shares with the rest of its block."""
-    return program.streams.select(pl.struct("launch", "block").rank("dense")).to_series().to_numpy().astype(np.int64)
+    """For each stream, a number from 1 that it shares with the rest of its block."""
+    return _ranked(program.streams["launch"].to_numpy(), program.streams["block"].to_numpy())
 
 
 def clusters_of(program: Program) -> tuple[Array, Array]:
     """For each stream, a number that it shares with the rest of its cluster, and its block's rank there."""
-    size = program.launches["cluster_blocks"].gather(program.streams["launch"])
-    places = program.streams.select("launch", cluster=pl.col("block") // size, rank=pl.col("block") % size)
-    clusters = places.select(pl.struct("launch", "cluster").rank("dense")).to_series()
-    return clusters.to_numpy().astype(np.int64), places["rank"].to_numpy().astype(np.uint64)
+    launches, sizes = program.streams["launch"].to_numpy(), program.launches["cluster_blocks"].to_numpy()
+    clusters, ranks = np.divmod(program.streams["block"].to_numpy(), sizes[launches])
+    return _ranked(launches, clusters), ranks.astype(np.uint64, copy=False)
+
+
+def _ranked(launches: Array, within: Array) -> Array:
+    """The dense rank of each pair. Polars would take four times the memory, and a trace can have millions of warps."""
+    order, is_new = np.lexsort((within, launches)), np.zeros(len(launches), bool)
+    for column in (launches[order], within[order]):
+        is_new[1:] |= column[1:] != column[:-1]
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.cumsum(is_new) + 1
+    return ranks
 
 
 def salts_of(program: Program) -> Array:

@@ -29,74 +29,81 @@ MAX_SLOT_ROWS = 256
 @contextmanager
 def new_schedule(program: Program, capacity: Capacity, *, recorded: bool, ticketed: bool) -> Iterator[Schedule]:
     """With `ticketed`, each lock is taken in the recorded order."""
-    block_of = blocks_of(program) - 1
     survey = Survey(program, ticketed=ticketed)
     with spooled(survey.batches(), len(program.streams)) as spool:
-        cursors = _cursors(program, spool, block_of, survey.spawned)
-        members, blocks = _blocks(program, cursors, survey.salts, capacity.groups)
-        launches, successors = _launches(program, blocks, capacity)
-        flags, awaited_writes = _flags(survey.awaited)
-        locks, lock_uses = new_locks(survey.locks, survey.takers)
-        ready, bins = new_queue(len(cursors))
-        roots = np.flatnonzero(launches["prerequisites"] == 0)
-        launches["next_pending"][roots[:-1]] = roots[1:]
-        launches["listed"][roots] = True
-        slots = min(MAX_SLOTS, 1 << max(len(cursors) - 1, 0).bit_length())
-        window = WINDOW_BYTES if spool.descriptor < 0 else FILE_WINDOW_BYTES
-        wanted = min(window // Row.layout.itemsize // slots, MAX_SLOT_ROWS, int(spool.stream_rows.max(initial=0)))
-        # A refill leaves out its last instruction, which may be cut. After whole ones, that wastes only one row.
-        slot_rows = max(round(wanted / spool.longest), 1) * spool.longest + 1
-        control = state.Control.array(
-            1,
-            capacity=(capacity.blocks, capacity.threads, capacity.shared_bytes, capacity.registers),
-            units=capacity.units,
-            groups=capacity.groups,
-            recorded=recorded,
-            ticketed=ticketed,
-            wake_all=ticketed or recorded or program.kind == "gpu",
-            descriptor=spool.descriptor,
-            slot_rows=slot_rows,
-            slot_mask=slots - 1,
-            running=-1,
-            pending=roots[0] if len(roots) else -1,
-            last_pending=roots[-1] if len(roots) else -1,
-        )
-        rows = Row.aligned(slots * slot_rows)
-        yield Schedule(
-            control=control,
-            cursors=cursors,
-            rows=rows,
-            row_words=plain(rows).view(np.uint64),
-            packed_rows=np.empty(slot_rows * int(spool.packings["words"].max(initial=0)), np.uint64),
-            packings=spool.packings,
-            slot_owners=np.full(slots, -1, np.int32),
-            segments=spool.segments,
-            ready=ready,
-            bins=bins,
-            actions=survey.actions,
-            waited=np.zeros(len(program.requests)),
-            blocks=blocks,
-            members=members,
-            launches=launches,
-            successors=successors,
-            units=Resources.array((int(launches["device"].max(initial=0)) + 1) * capacity.units),
-            flags=flags,
-            awaited_writes=awaited_writes,
-            locks=locks,
-            lock_uses=lock_uses,
-            barriers=state.CountedBarrier.array(len(survey.barriers), key=survey.barriers, parked=-1),
-            phases=new_phases(survey.phases),
-        )
+        schedule = _schedule(program, capacity, survey, spool, recorded=recorded, ticketed=ticketed)
+        del survey, spool  # each has tables by stream, which the run would otherwise hold
+        yield schedule
 
 
-def _cursors(program: Program, spool: Spool, block_of: Array, spawned: Array) -> Records[Cursor]:
+def _schedule(
+    program: Program, capacity: Capacity, survey: Survey, spool: Spool, *, recorded: bool, ticketed: bool
+) -> Schedule:
+    cursors = _cursors(program, spool, survey.spawned)
+    members, blocks = _blocks(program, cursors, survey.salts, capacity.groups)
+    launches, successors = _launches(program, blocks, capacity)
+    flags, awaited_writes = _flags(survey.awaited)
+    locks, lock_uses = new_locks(survey.locks, survey.takers)
+    ready, bins = new_queue(len(cursors))
+    roots = np.flatnonzero(launches["prerequisites"] == 0)
+    launches["next_pending"][roots[:-1]] = roots[1:]
+    launches["listed"][roots] = True
+    slots = min(MAX_SLOTS, 1 << max(len(cursors) - 1, 0).bit_length())
+    window = WINDOW_BYTES if spool.descriptor < 0 else FILE_WINDOW_BYTES
+    wanted = min(window // Row.layout.itemsize // slots, MAX_SLOT_ROWS, int(spool.stream_rows.max(initial=0)))
+    # A refill leaves out its last instruction, which may be cut. After whole ones, that wastes only one row.
+    slot_rows = max(round(wanted / spool.longest), 1) * spool.longest + 1
+    control = state.Control.array(
+        1,
+        capacity=(capacity.blocks, capacity.threads, capacity.shared_bytes, capacity.registers),
+        units=capacity.units,
+        groups=capacity.groups,
+        recorded=recorded,
+        ticketed=ticketed,
+        wake_all=ticketed or recorded or program.kind == "gpu",
+        descriptor=spool.descriptor,
+        slot_rows=slot_rows,
+        slot_mask=slots - 1,
+        running=-1,
+        pending=roots[0] if len(roots) else -1,
+        last_pending=roots[-1] if len(roots) else -1,
+    )
+    rows = Row.aligned(slots * slot_rows)
+    return Schedule(
+        control=control,
+        cursors=cursors,
+        rows=rows,
+        row_words=plain(rows).view(np.uint64),
+        packed_rows=np.empty(slot_rows * int(spool.packings["words"].max(initial=0)), np.uint64),
+        packings=spool.packings,
+        slot_owners=np.full(slots, -1, np.int32),
+        segments=spool.segments,
+        ready=ready,
+        bins=bins,
+        actions=survey.actions,
+        waited=np.zeros(len(program.requests)),
+        blocks=blocks,
+        members=members,
+        launches=launches,
+        successors=successors,
+        units=Resources.array((int(launches["device"].max(initial=0)) + 1) * capacity.units),
+        flags=flags,
+        awaited_writes=awaited_writes,
+        locks=locks,
+        lock_uses=lock_uses,
+        barriers=state.CountedBarrier.array(len(survey.barriers), key=survey.barriers, parked=-1),
+        phases=new_phases(survey.phases),
+    )
+
+
+def _cursors(program: Program, spool: Spool, spawned: Array) -> Records[Cursor]:
     launch = program.streams["launch"].to_numpy()
     return Cursor.aligned(
         len(launch),
         left=spool.stream_rows,
         segment=spool.first_segment,
         launch=launch,
-        block=block_of,
+        block=blocks_of(program) - 1,
         device=program.launches["device"].to_numpy()[launch],
         unborn=spawned,
         ended=spool.stream_rows == 0,

@@ -85,26 +85,34 @@ class _Store:
 
 @contextmanager
 def spooled(batches: Iterable[Events], streams: int) -> Iterator[Spool]:
-    owners, segments, packings = [np.empty(0, np.uint32)], [Segment.array(0)], [Packing.array(0)]
-    stream_rows = np.zeros(streams, np.int64)
+    with closing(_Store()) as store:
+        yield _filled(store, batches, streams)
+
+
+def _filled(store: _Store, batches: Iterable[Events], streams: int) -> Spool:
+    listed, packings = list[tuple[Array, Records[Segment]]](), [Packing.array(0)]
+    stream_rows, stream_segments = np.zeros(streams, np.int64), np.zeros(streams, np.int64)
     written, longest = 0, 1
-    with closing(_Store()) as store, ThreadPoolExecutor(_PACKERS) as packers:
+    with ThreadPoolExecutor(_PACKERS) as packers:
         for number, chunk in enumerate(_packed_chunks(batches, streams, packers)):
             packing, tallies = chunk.packing[0], chunk.tallies
             packing.held, start = store.put(chunk.words)
             first, starts = written + tallies["first"], start + tallies["start"] * packing.words * 8
-            owners.append(chunk.streams.astype(np.uint32))
-            segments.append(Segment.array(len(tallies), first=first, start=starts, rows=tallies["rows"], chunk=number))
+            own = Segment.array(len(tallies), first=first, start=starts, rows=tallies["rows"], chunk=number)
+            listed.append((chunk.streams.astype(np.uint32), own))
             packings.append(chunk.packing)
             stream_rows[chunk.streams] += tallies["rows"]
+            stream_segments[chunk.streams] += 1
             written, longest = written + int(tallies["rows"].sum()), max(longest, chunk.longest)
-        owner = np.concatenate(owners)
-        order = np.argsort(owner, kind="stable")
-        first = np.searchsorted(owner[order], np.arange(streams, dtype=np.uint32))
-        joined, by_chunk = Segment.array(len(owner)), Packing.array(len(packings) - 1)
-        np.concatenate(list(map(plain, segments)), out=plain(joined))
-        np.concatenate(list(map(plain, packings)), out=plain(by_chunk))
-        yield Spool(store.file.fileno() if store.file else -1, by_chunk, joined[order], first, stream_rows, longest)
+    # Each stream's are filled from its last, which leaves `places` at its first.
+    segments, places = Segment.array(int(stream_segments.sum())), np.cumsum(stream_segments)
+    while listed:
+        owners, own = listed.pop()
+        places[owners] -= 1
+        segments[places[owners]] = own
+    by_chunk = Packing.array(len(packings) - 1)
+    np.concatenate(list(map(plain, packings)), out=plain(by_chunk))
+    return Spool(store.file.fileno() if store.file else -1, by_chunk, segments, places, stream_rows, longest)
 
 
 def _packed_chunks(batches: Iterable[Events], streams: int, packers: ThreadPoolExecutor) -> Iterator[Packed]:
