@@ -1,5 +1,6 @@
 """What one replay is asked to do. It is plain data, so that it can be sent to a worker."""
 
+import zlib
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -43,5 +44,5 @@ class Job:
 def engine_version() -> str:
     packages = (tracekit_replay, tracekit_schemas, store)
     folders = [*(Path(str(package.__file__)).parent for package in packages), Path(__file__).parent]
-    files = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".toml")]
-    return digest([path.read_text(encoding="utf-8") for path in files if path.parent.name != "built_in"])
+    files = [path for folder in folders for kind in ("py", "toml") for path in sorted(folder.rglob(f"*.{kind}"))]
+    return digest([zlib.crc32(path.read_bytes()) for path in files if path.parent.name != "built_in"])
