@@ -8,8 +8,10 @@ from contextlib import contextmanager
 import pytest
 
 import tracekit
+from tests.traces import neighbours
 from tracekit.cli import progress
 from tracekit.runs.pool import run_tasks
+from tracekit.store import connection
 from tracekit_replay.compiled.decorators import compiled, inlined
 from tracekit_replay.progress import listening, stage
 
@@ -89,6 +91,13 @@ def test_runs_report_as_a_whole_and_each_its_own_stages(stages, jobs):
 def test_an_emulated_loop_reports_all_its_iterations(stages, tmp_path):
     tracekit.emulate("lock-stripes", tmp_path / "trace", settings={"iterations": 7})
     assert set(shares(stages, "the loop at lock_stripes.py")) == {1}
+
+
+def test_a_query_reports_its_share(stages, tmp_path, monkeypatch):
+    monkeypatch.setattr(connection, "_POLL_SECONDS", 0.001)
+    tracekit.sql(neighbours(tmp_path / "trace"), "select sum(hash(i)) from range(200_000_000) t(i)")
+    [share] = shares(stages, "running a query")
+    assert 0 < share <= 1
 
 
 @inlined

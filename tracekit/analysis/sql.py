@@ -6,6 +6,7 @@ import polars as pl
 
 from tracekit.runs.replay import mend_runs
 from tracekit.store import AnyPath
+from tracekit.store.connection import following
 from tracekit.store.database import open_database
 from tracekit.store.views import view_files
 from tracekit_schemas.errors import TracekitError
@@ -19,7 +20,7 @@ def sql(trace: AnyPath, query: str, *, limit: int | None = None) -> pl.DataFrame
     if not query.strip():
         raise TracekitError("the query is empty: try `show tables`")
     mend_runs(trace)
-    with open_database(trace) as database:
+    with open_database(trace) as database, following(database.connection):
         database.make_views(view_files())
         result = database.connection.sql(query)
         if result is None:

@@ -1,6 +1,6 @@
 """Progress on standard error, for work that lasts and only on a terminal.
 
-A thread of its own draws it, so a stage is shown even while it reports nothing, as during a long query.
+A thread of its own draws it, so a stage is shown even while it reports nothing, as while a kernel is emulated.
 """
 
 import sys

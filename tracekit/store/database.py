@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from tracekit.store import AnyPath
-from tracekit.store.connection import connected, is_misread, scratch_for_duckdb
+from tracekit.store.connection import connected, following, is_misread, scratch_for_duckdb
 from tracekit.store.empty_run import has_empty_run, write_empty_run
 from tracekit.store.files import EMPTY_RUN, RUN_PATTERN, RUN_TABLES, RUNS
 from tracekit.store.reader import checked_data, read_table
@@ -45,7 +45,8 @@ class Database:
 
     def frame(self, query: str) -> pl.DataFrame:
         self.make_views(views_in(query))
-        return pl.DataFrame(self.connection.sql(query).to_arrow_table())
+        with following(self.connection):
+            return pl.DataFrame(self.connection.sql(query).to_arrow_table())
 
     def rows(self, query: str) -> list[dict[str, Any]]:
         return self.frame(query).to_dicts()

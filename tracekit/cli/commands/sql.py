@@ -7,7 +7,6 @@ from tracekit.cli import options
 from tracekit.cli.app import app
 from tracekit.cli.terminal import note, print_json, print_table
 from tracekit.store import DEFAULT_TRACE
-from tracekit_replay.progress import stage
 from tracekit_schemas.errors import TracekitError
 
 SHOWN_ROWS = 1000
@@ -23,8 +22,7 @@ def sql(
     if len(arguments) > 2:
         raise TracekitError("the query must be one argument: put it in quotes")
     trace = arguments[0] if len(arguments) == 2 else DEFAULT_TRACE
-    with stage("running the query"):
-        table = tracekit.sql(trace, arguments[-1], limit=None if as_json else SHOWN_ROWS + 1)
+    table = tracekit.sql(trace, arguments[-1], limit=None if as_json else SHOWN_ROWS + 1)
     if as_json:
         print_json(table)
     elif table.width:
