@@ -127,6 +127,46 @@ def test_a_lock_that_is_right_only_in_the_recorded_order_is_unproven(weak):
         assert fenced_lock(fences, barrier=True).verdict == "safe"
 
 
+def use_after_section(kind, *, first, second, flag=False):
+    """One thread reads the data under the lock. The other then has its own section, and overwrites it after that.
+
+    `first` and `second` are what each does to another variable in its section. With `flag`, the second has seen one.
+    """
+    paper = Paper(kind)
+    early, late = paper.grid() if kind == "gpu" else paper.threads(2)
+    data, other = (paper.symbol(name, region=name) for name in ("item", "done"))
+
+    def use(stream, op, addr, symbol, at):
+        paper.write(make_events(stream, paper.request(Op[op], 4, site=paper.site(at), symbol=symbol), addr=addr))
+
+    for stream, op in ((early, first), (late, second)):
+        if flag and stream == late:
+            paper.row(late, "load", FLAG + 8, order="relaxed")
+        paper.row(stream, "cas", FLAG, order="acquire", role=Role.LOCK)
+        if stream == early:
+            use(early, "LOAD", DATA, data, "inside")
+            if flag:
+                paper.row(early, "store", FLAG + 8, order="relaxed")
+        use(stream, op, DATA + 64, other, "other")
+        paper.row(stream, "atomic", FLAG, order="release", role=Role.UNLOCK)
+    use(late, "STORE", DATA, data, "outside")
+    return paper.check()
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize("op", ["LOAD", "STORE"])
+def test_a_lock_that_passes_no_value_orders_nothing_outside_it(kind, op):
+    safety = use_after_section(kind, first=op, second=op)
+    assert (safety.verdict, rows(safety)) == ("unproven", [])
+    assert "outside and inside race if their lock is taken in another order" in safety.doubts[0]
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_a_thread_that_may_have_learned_the_order_can_rely_on_it(kind):
+    assert use_after_section(kind, first="STORE", second="LOAD").verdict == "safe"
+    assert use_after_section(kind, first="LOAD", second="LOAD", flag=True).verdict == "safe"
+
+
 @pytest.mark.parametrize(("after", "verdict"), [([1], "safe"), ([], "race")])
 def test_launches_are_ordered_only_by_what_they_wait_for_even_through_an_empty_one(after, verdict):
     paper = Paper()

@@ -1,7 +1,6 @@
 """Every checker's answer for one program and machine."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,7 +11,7 @@ import polars as pl
 from tracekit_replay.checkers import limits
 from tracekit_replay.checkers.contested import survey
 from tracekit_replay.checkers.layout import new_layout
-from tracekit_replay.checkers.lock_order import doubting_lock_order, with_first_takers_last
+from tracekit_replay.checkers.lock_order import in_other_lock_orders
 from tracekit_replay.checkers.meanings import hardware_of, meanings_of
 from tracekit_replay.checkers.pools import GROWTH, OutrunError, Room
 from tracekit_replay.checkers.reordering.answer import with_reorderings, without_search
@@ -27,7 +26,6 @@ from tracekit_replay.passes.processes import with_processes_apart
 from tracekit_replay.passes.tables import matching
 from tracekit_replay.passes.transfers import emptied, transfers_of
 from tracekit_replay.passes.volatile import all_relaxed, relaxed_where_polled
-from tracekit_replay.schedule.run import StuckError
 from tracekit_schemas.events import Array
 from tracekit_schemas.meanings import IS_VOLATILE
 from tracekit_schemas.program import Program
@@ -63,7 +61,9 @@ def check_program(
 
     def check(part: Program) -> Safety:
         part = _without_lone_transfers(part)
-        return _in_another_lock_order(part, _either_way(part, machine, budget, accepted), machine, budget, accepted)
+        if (safety := _either_way(part, machine, budget, accepted)).verdict != "safe":
+            return safety
+        return in_other_lock_orders(part, safety, lambda other: _by_the_rules(other, machine, budget, accepted))
 
     try:
         return limits.within_blind_spots(program, shortened_check(program, check) if reuse else check(program))
@@ -77,16 +77,6 @@ def _without_lone_transfers(program: Program) -> Program:
         return program
     phases = phases_of(program)
     return emptied(program, transfers & (np.bincount(phases)[phases] == 1))
-
-
-def _in_another_lock_order(
-    program: Program, safety: Safety, machine: Machine, budget: int, accepted: Array | None
-) -> Safety:
-    """A `safe` must not rest on who happened to take a lock first."""
-    if safety.verdict == "safe" and (reordered := with_first_takers_last(program)):
-        with suppress(StuckError):  # the program cannot take that order
-            return doubting_lock_order(program, safety, _by_the_rules(reordered, machine, budget, accepted))
-    return safety
 
 
 def _either_way(program: Program, machine: Machine, budget: int, accepted: Array | None) -> Safety:
