@@ -112,7 +112,7 @@ def clusters_of(program: Program) -> tuple[Array, Array]:
 
 
 def _ranked(launches: Array, within: Array) -> Array:
-    """The dense rank of each pair. Polars would take four times the memory, and a trace can have millions of warps."""
+    """The dense rank of each pair. Polars would take more memory, and a trace can have millions of warps."""
     order, is_new = np.lexsort((within, launches)), np.zeros(len(launches), bool)
     for column in (launches[order], within[order]):
         is_new[1:] |= column[1:] != column[:-1]
