@@ -292,11 +292,11 @@ int main(void) {
 
 @pytest.mark.slow
 def test_seeds_change_who_is_first_after_a_barrier(compiler, tmp_path):
-    """It races only if the second thread is first at the lock."""
+    """It races if the second thread is first at the lock. Nothing rules that out, so the other order is not safe."""
     with using(compiler):
         program = build_text(FIRST_AT_THE_LOCK, tmp_path)
     traces = [tracekit.record([program], tmp_path / f"trace{seed}", seed=seed).trace for seed in range(1, 11)]
-    assert {tracekit.check(trace).runs[0].verdict for trace in traces} == {"safe", "race"}
+    assert {tracekit.check(trace).runs[0].verdict for trace in traces} == {"unproven", "race"}
 
 
 REGIONS = r"""
