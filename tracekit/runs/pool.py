@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from tracekit_replay.progress import Advance, current_listener, each, listening, stage
+from tracekit_replay.progress import Advance, Listener, current_listener, each, listening, stage
 from tracekit_schemas.errors import TracekitError
 
 Result = TypeVar("Result")
@@ -19,6 +19,23 @@ WORKER_SECONDS = 60
 
 class _StoppedError(Exception):
     pass
+
+
+def stopped_by(stop: threading.Event) -> Listener:
+    """This thread's listener, for a task in another. Once `stop` is set, that task ends at its next report."""
+    show = current_listener()
+
+    @contextmanager
+    def listener(description: str, total: float | None) -> Iterator[Advance]:
+        def advance(amount: float) -> None:
+            if stop.is_set():
+                raise _StoppedError
+            shown(amount)
+
+        with show(description, total) as shown:
+            yield advance
+
+    return listener
 
 
 def most_at_once(jobs: int | None) -> int:
@@ -43,7 +60,7 @@ def run_tasks(
 
 def _in_threads(description: str, tasks: Sequence[Callable[[], Result]], workers: int) -> Iterator[tuple[int, Result]]:
     stop = threading.Event()
-    done, show = [0.0] * len(tasks), current_listener()
+    done, show = [0.0] * len(tasks), stopped_by(stop)
 
     def run(index: int) -> Result:
         @contextmanager
@@ -52,8 +69,6 @@ def _in_threads(description: str, tasks: Sequence[Callable[[], Result]], workers
             share = (1 - done[index]) / 4
 
             def advance(amount: float) -> None:
-                if stop.is_set():
-                    raise _StoppedError
                 done[index] = min(done[index] + share * amount / (total or float("inf")), 1)
                 shown(amount)
 
