@@ -8,7 +8,7 @@ from functools import partial
 from tracekit.runs.compute import Outcome, compute
 from tracekit.runs.job import Job
 from tracekit.runs.pool import most_at_once, run_tasks
-from tracekit.store.reader import count_streams
+from tracekit.store.reader import read_table
 from tracekit_schemas.effects import EFFECTS
 
 MOST_STREAMS_AT_ONCE = 1 << 21  # a run takes about 500 bytes for each
@@ -37,7 +37,7 @@ def outcomes_of(
 
 def _fitting(wanted: Sequence[Job]) -> int:
     """One run for each core, but fewer where their streams would take too much memory together."""
-    streams = max((count_streams(trace) for trace in {job.trace for job in wanted}), default=0)
+    streams = max((len(read_table(trace, "streams")) for trace in {job.trace for job in wanted}), default=0)
     return min(most_at_once(None), max(MOST_STREAMS_AT_ONCE // max(streams, 1), 1))
 
 

@@ -76,11 +76,6 @@ def read_reruns(trace: AnyPath) -> Iterator[Program]:
         yield replace(program, batches=partial(_read_events, path, len(program.streams), len(program.requests)))
 
 
-def count_streams(trace: AnyPath) -> int:
-    with open_parquet(checked_data(trace) / TABLES["streams"]) as file:
-        return int(file.metadata.num_rows)
-
-
 def read_table(trace: AnyPath, name: str) -> pl.DataFrame:
     path = checked_data(trace) / TABLES[name]
     return _table(path, name, file_digest(path))
